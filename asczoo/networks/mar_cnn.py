@@ -1,0 +1,23 @@
+"""MAR-CNN, the multi-scale asymmetric residual network."""
+
+from torch import Tensor, nn
+
+from asczoo.blocks import AsymmetricMultiScale, ConvolutionUnit, LinearHead
+from asczoo.networks.requirements import require_width
+
+
+class MARCNN(nn.Module):
+    """MAR-CNN, with layers 1, 2 and 3 times `width` wide: (batch, in_channels, mels, frames) -> (batch, classes)."""
+
+    reach = 1
+
+    def __init__(self, classes: int, width: int = 16, in_channels: int = 1) -> None:
+        super().__init__()
+        require_width(width)
+        self.branches = AsymmetricMultiScale(in_channels, 2 * width)
+        self.time = ConvolutionUnit(2 * width, 3 * width, (1, 5), (1, 2), bias=True)
+        self.frequency = ConvolutionUnit(3 * width, 3 * width, (5, 1), (2, 1), bias=True)
+        self.head = LinearHead(3 * width, classes)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.head(self.frequency(self.time(self.branches(x))).mean((2, 3)))
