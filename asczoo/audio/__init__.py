@@ -1,0 +1,24 @@
+"""From a file or an array to mono float32 samples at a model's rate, whole or in windows."""
+
+from asczoo.audio.arrays import MAX_CHANNELS, MAX_SAMPLE_RATE, MIN_SAMPLE_RATE, Samples, check_sample_rate, to_mono
+from asczoo.audio.decoding import AUDIO_SUFFIXES
+from asczoo.audio.loading import AudioSource, load_audio, stream_audio
+from asczoo.audio.resampling import RESAMPLERS, open_resampler
+from asczoo.audio.windows import Windower, Windows
+
+__all__ = [
+    "AUDIO_SUFFIXES",
+    "MAX_CHANNELS",
+    "MAX_SAMPLE_RATE",
+    "MIN_SAMPLE_RATE",
+    "RESAMPLERS",
+    "AudioSource",
+    "Samples",
+    "Windower",
+    "Windows",
+    "check_sample_rate",
+    "load_audio",
+    "open_resampler",
+    "stream_audio",
+    "to_mono",
+]

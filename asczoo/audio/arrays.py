@@ -1,0 +1,74 @@
+"""What counts as audio: the checks and the mix to mono that files and arrays share."""
+
+import numbers
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from asczoo.errors import AudioError
+
+Samples = NDArray[np.float32]
+
+MIN_SAMPLE_RATE = 1_000
+MAX_SAMPLE_RATE = 768_000
+MAX_CHANNELS = 32
+# Float recorders go some way over full scale. Far over it are integer samples that were cast but never scaled.
+MAX_AMPLITUDE = 100.0
+
+
+def check_sample_rate(rate: object, name: str) -> int:
+    """Return `rate` as a whole number of Hz, or refuse it. `name` says whose rate it is."""
+    if rate is None:
+        raise AudioError(f"{name}: give its rate in Hz with sample_rate=")
+    if not isinstance(rate, numbers.Real) or not MIN_SAMPLE_RATE <= float(rate) <= MAX_SAMPLE_RATE or float(rate) % 1:
+        raise AudioError(
+            f"{name}: the sample rate is {rate!r}; it must be a whole number of Hz"
+            f" from {MIN_SAMPLE_RATE:,} to {MAX_SAMPLE_RATE:,}"
+        )
+    return int(float(rate))
+
+
+def check_channels(channels: int, name: str) -> None:
+    """Refuse more channels than the limit."""
+    if channels > MAX_CHANNELS:
+        raise AudioError(f"{name}: has {channels} channels; the limit is {MAX_CHANNELS}")
+
+
+def as_frames(array: np.ndarray | torch.Tensor, name: str) -> np.ndarray:
+    """View (samples,), (channels, samples) or (samples, channels) as (samples, channels)."""
+    if isinstance(array, torch.Tensor):
+        array = array.detach().cpu()
+        array = (array.float() if array.dtype == torch.bfloat16 else array).numpy()
+    if not isinstance(array, np.ndarray):
+        raise AudioError(f"expected a path, a NumPy array or a tensor as audio, got {type(array).__name__}")
+    if array.ndim == 1 or (array.ndim == 2 and min(array.shape) <= 1):
+        return array.reshape(-1, 1)
+    if array.ndim != 2 or not min(array.shape) <= MAX_CHANNELS < max(array.shape):
+        raise AudioError(
+            f"{name}: the shape {array.shape} is ambiguous; give (samples,), or samples and up to {MAX_CHANNELS}"
+            " channels in either order, or a list for several recordings"
+        )
+    return array if array.shape[0] > array.shape[1] else array.T
+
+
+def to_mono(frames: np.ndarray, name: str) -> Samples:
+    """Average (samples, channels) to (samples,), with integers scaled to ±1."""
+    kind, bits = frames.dtype.kind, 8 * frames.dtype.itemsize
+    if kind not in "fiu" or (kind != "f" and bits > 32):
+        raise AudioError(f"{name}: {frames.dtype} samples have no known full scale; use floats, int16 or int32")
+    # Column by column: NumPy's reduction over a short last axis is ten times slower.
+    mono = frames[:, 0].astype(np.float32)
+    for channel in range(1, frames.shape[1]):
+        mono += frames[:, channel]
+    mono *= 1 / (frames.shape[1] * (1 if kind == "f" else 2 ** (bits - 1)))
+    if kind == "u":
+        mono -= 1
+    peak = np.abs(mono).max(initial=0)
+    if not np.isfinite(peak):
+        raise AudioError(f"{name}: holds NaN or infinite samples")
+    if peak > MAX_AMPLITUDE:
+        raise AudioError(
+            f"{name}: float samples reach {peak:.0f}, but full scale is 1; divide by 32768 if they were int16"
+        )
+    return mono

@@ -1,0 +1,75 @@
+"""Decode a local file, a piece at a time."""
+
+import itertools
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from asczoo.audio.arrays import check_channels, check_sample_rate
+from asczoo.errors import AudioError
+
+if TYPE_CHECKING:
+    import av
+
+AUDIO_SUFFIXES = frozenset(
+    {".3gp", ".aac", ".afc", ".aif", ".aifc", ".aiff", ".amr", ".au", ".caf", ".flac", ".m4a", ".mka", ".mov"}
+    | {".mp3", ".mp4", ".oga", ".ogg", ".opus", ".rf64", ".w64", ".wav", ".wave", ".webm", ".wma", ".wv"}
+)
+
+_OPEN_OPTIONS = {
+    # Containers that hold their own samples. Playlists and patterns would make the decoder open other files or URLs.
+    "format_whitelist": "aac,ac3,aiff,amr,asf,au,avi,caf,flac,matroska,mov,mp3,ogg,w64,wav,wv",
+    # By default, fifty packets of a WAV file are searched for a compressed stream, which costs 3 ms.
+    "max_probe_packets": "1",
+    "analyzeduration": "1",
+}
+_PIECE_SAMPLES = 1 << 16
+# A cut-off ending or a stray tag costs a packet or two. More than this is damage.
+_MAX_BAD_PACKETS = 4
+
+
+def decode_file(path: Path) -> Iterator[tuple[np.ndarray, int]]:
+    """Yield pieces (samples, channels) of the first audio stream, each with its sample rate."""
+    import av
+
+    try:
+        # An open file, because the decoder would take a name such as "a:b.wav" for a URL.
+        with path.open("rb") as file:
+            if not file.peek(1):
+                raise AudioError(f"{path}: the file is empty")
+            with av.open(file, "r", container_options=_OPEN_OPTIONS, metadata_errors="ignore") as container:
+                yield from _pieces(_frames(container, path), str(path))
+    except av.FFmpegError as error:
+        raise AudioError(f"{path}: cannot be decoded; it is not audio, or it is damaged or cut short") from error
+    except OSError as error:
+        raise AudioError(f"{path}: {(error.strerror or str(error)).lower()}") from error
+
+
+def _frames(container: "av.container.InputContainer", path: Path) -> Iterator["av.AudioFrame"]:
+    import av
+
+    if not container.streams.audio:
+        raise AudioError(f"{path}: has no audio stream")
+    bad_packets = 0
+    for packet in container.demux(container.streams.audio[0]):
+        try:
+            yield from packet.decode()  # type: ignore[misc]
+        except av.InvalidDataError:
+            bad_packets += 1
+            if bad_packets > _MAX_BAD_PACKETS:
+                raise
+
+
+def _pieces(frames: Iterator["av.AudioFrame"], name: str) -> Iterator[tuple[np.ndarray, int]]:
+    """Join the codec's small frames in C. Joined recordings can change rate or channels midway, hence the groups."""
+    import av
+
+    for (rate, channels), run in itertools.groupby(frames, lambda frame: (frame.rate, frame.layout.nb_channels)):
+        check_sample_rate(rate, name)
+        check_channels(channels, name)
+        joiner = av.AudioResampler(format="flt", frame_size=_PIECE_SAMPLES)
+        for frame in itertools.chain(run, [None]):
+            for piece in joiner.resample(frame):
+                yield piece.to_ndarray().reshape(-1, channels), rate

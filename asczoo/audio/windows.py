@@ -1,0 +1,49 @@
+"""Cut a stream of samples into windows of one length."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from asczoo.audio.arrays import Samples
+
+
+class Windows(NamedTuple):
+    """`samples` (windows, size) and the position in the stream, in samples, at which each one `starts`."""
+
+    samples: Samples
+    starts: list[int]
+
+
+class Windower:
+    """Windows of `size` samples every `hop`, from chunks of any length, holding no more than one window between calls.
+
+    What remains at the end is covered by one more window that ends with the stream, so that a short tail is heard in
+    context. A stream shorter than one window is followed by silence.
+    """
+
+    def __init__(self, size: int, hop: int) -> None:
+        self.size = size
+        self.hop = hop
+        self.length = 0
+        self._held = np.zeros(0, np.float32)
+        self._next_start = 0
+
+    def push(self, chunk: Samples) -> Windows:
+        """Add samples and return the windows that they complete."""
+        held = np.concatenate([self._held, chunk])
+        self.length += len(chunk)
+        self._held = held[-self.size :]
+        starts = range(self._next_start, self.length - self.size + 1, self.hop)
+        self._next_start += len(starts) * self.hop
+        offset = self.length - len(held)
+        samples = np.empty((len(starts), self.size), np.float32)
+        for row, start in zip(samples, starts, strict=True):
+            row[:] = held[start - offset : start - offset + self.size]
+        return Windows(samples, list(starts))
+
+    def flush(self) -> Windows:
+        """End the stream and return the last window, if any samples are still uncovered."""
+        covered = self._next_start - self.hop + self.size if self._next_start else 0
+        if covered >= self.length:
+            return Windows(np.zeros((0, self.size), np.float32), [])
+        return Windows(np.pad(self._held, (0, self.size - len(self._held)))[None], [self.length - len(self._held)])

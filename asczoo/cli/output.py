@@ -1,0 +1,48 @@
+"""Tables for people and JSON for programs. Users' text is never read as markup or as terminal codes."""
+
+import json
+import re
+import sys
+from collections.abc import Iterable, Sequence
+from typing import Annotated, Any
+
+import typer
+
+JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON for programs.")]
+
+
+def printable(text: object) -> str:
+    """Text with control characters, and bytes of a file name that are not text, written out as escapes."""
+    return re.sub(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\ud800-\udfff]", lambda match: ascii(match[0])[1:-1], str(text))
+
+
+def print_text(text: str) -> None:
+    """Print a line on stdout."""
+    print(printable(text))
+
+
+def print_error(message: str) -> None:
+    """Print a problem on stderr."""
+    print(f"error: {printable(message)}", file=sys.stderr)
+
+
+def print_json(value: Any) -> None:
+    """Print one JSON document on stdout."""
+    print(json.dumps(value, indent=1))
+
+
+def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """Print a table on stdout. Columns of numbers are aligned to the right."""
+    from rich import box
+    from rich.console import Console
+    from rich.table import Table
+
+    cells = [[printable(cell) for cell in row] for row in rows]
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+    for index, name in enumerate(header):
+        numeric = all(re.fullmatch(r"[-+\d.,% ]*[kMs]?B?", row[index]) for row in cells)
+        table.add_column(printable(name), justify="right" if numeric else "left", overflow="fold")
+    for row in cells:
+        table.add_row(*row)
+    # A pipe has no width to wrap at.
+    Console(markup=False, emoji=False, highlight=False, width=None if sys.stdout.isatty() else 1000).print(table)

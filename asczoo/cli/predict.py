@@ -1,0 +1,34 @@
+"""`asczoo predict`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from asczoo.cli.output import JsonOption, print_json, print_table, print_text
+
+
+def predict(
+    recordings: Annotated[list[Path], typer.Argument(help="Audio files.")],
+    model: Annotated[
+        str | None, typer.Option("--model", "-m", help="A zoo name, a saved model or hf://org/repo.")
+    ] = None,
+    top: Annotated[int, typer.Option(min=1, help="How many labels to show.")] = 5,
+    timeline: Annotated[bool, typer.Option("--timeline", help="Show each window too.")] = False,
+    as_json: JsonOption = False,
+) -> None:
+    """Name the sound in recordings."""
+    from asczoo import zoo
+    from asczoo.inference import scoring
+
+    name = model or zoo.DEFAULT_MODEL
+    predictions = dict(zip(recordings, scoring.predict(zoo.open_model(name), recordings), strict=True))
+    if as_json:
+        print_json([{"file": str(path), "model": name, **found.to_dict()} for path, found in predictions.items()])
+        return
+    for path, found in predictions.items():
+        print_text(f"{path} ({found.duration:.1f} s): {name} chose from {found.label_set}")
+        print_table(["label", "probability"], [(label, f"{score:.1%}") for label, score in found.top(top)])
+        if timeline:
+            rows = [(f"{s.start:.2f}", f"{s.end:.2f}", s.label, f"{s.scores[s.label]:.1%}") for s in found.timeline]
+            print_table(["start", "end", "label", "probability"], rows)

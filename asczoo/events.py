@@ -1,0 +1,37 @@
+"""Sounds with a start and an end, annotated or detected, and the frame scores that they are decoded from."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+
+@dataclass(frozen=True)
+class Event:
+    """A sound of class `label` from `onset` to `offset`, in seconds from the start of its recording."""
+
+    label: str
+    onset: float
+    offset: float
+    confidence: float = 1.0
+
+
+@dataclass(frozen=True, eq=False)
+class FrameScores:
+    """A detector's scores for one recording, before any threshold.
+
+    Attributes:
+        labels: The classes, in column order.
+        scores: (frames, classes). Frame `i` starts at `i * frame_seconds`.
+        frame_seconds: The length of a frame.
+        duration: The length of the recording in seconds, which cuts the last frame short.
+    """
+
+    labels: tuple[str, ...]
+    scores: np.ndarray
+    frame_seconds: float
+    duration: float
+
+    @property
+    def edges(self) -> np.ndarray:
+        """The frames' boundaries in seconds, (frames + 1,)."""
+        return np.minimum(np.arange(len(self.scores) + 1) * self.frame_seconds, self.duration)

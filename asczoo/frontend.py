@@ -1,0 +1,285 @@
+"""The log-mel front end of every model."""
+
+import inspect
+import math
+from collections.abc import Callable
+from typing import Any, Literal
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from asczoo.audio import check_sample_rate
+from asczoo.errors import ModelError
+
+MAX_FFT_SIZE = 16_384
+MAX_MELS = 1_024
+
+LOG_FACTORS = {
+    "natural": 1.0,
+    "log10": 1 / math.log(10),
+    "power_db": 10 / math.log(10),
+    "amplitude_db": 20 / math.log(10),
+}
+_CHOICES = {
+    "window": ("hann", "hamming"),
+    "power": (1, 2),
+    "mel_scale": ("htk", "slaney", "kaldi"),
+    "log": tuple(LOG_FACTORS),
+    "normalize": (None, "standard", "min_max"),
+}
+# The CPU works on this many frame samples at a time, so that a spectrum is still in cache when the filters read it.
+_BLOCK_SAMPLES = 300_000
+
+
+class LogMel(nn.Module):
+    """Waveform (batch, samples) -> log-mel spectrogram (batch, channels, mels, frames), always computed in fp32.
+
+    The defaults are those of the DCASE 2024 Task 1 baseline. Frames are centred, with reflection at the ends, so there
+    are 1 + samples // hop_size of them. `forward` is `finish(compress(mel(waveform)))`; augmentations go in between.
+
+    Args:
+        sample_rate: The rate of the waveform, in Hz.
+        fft_size: Samples in a frame.
+        window_size: Samples under the window, which is centred in the frame. None is three quarters of the frame.
+        hop_size: Samples between frames.
+        mels: Number of triangular filters.
+        min_frequency: The lower edge of the first filter, in Hz.
+        max_frequency: The upper edge of the last filter, in Hz. None is half the sample rate.
+        window: The window function.
+        periodic: Whether the window is periodic or symmetric.
+        power: 2 filters the power spectrum, 1 the magnitude.
+        mel_scale: "htk" and "slaney" have triangles that are straight in Hz; "kaldi" is "htk" with them straight in mels.
+        mel_norm: Whether each filter has unit area in Hz (Slaney's normalisation), in place of unit height.
+        preemphasis: a in x[n + 1] − a·x[n], applied first; it costs one sample.
+        max_frames: Frames after this many are dropped.
+        relative: Whether to divide a clip's mels by their maximum before the log, which removes the recording level.
+        log: ln(x), log10(x), 10·log10(x) or 20·log10(x), of max(mel + offset, floor).
+        offset: Added before the log.
+        floor: The least value before the log.
+        limits: The least and greatest value after the log.
+        shift: Added after the limits.
+        scale: A factor after the shift.
+        normalize: Per clip and channel, "standard" gives mean 0 and deviation 1, and "min_max" the range −1 to 1.
+        deltas: Whether to add a second channel with the slope over five frames.
+    """
+
+    window: Tensor
+    filter_bank: Tensor
+
+    def __init__(
+        self,
+        sample_rate: int = 32_000,
+        *,
+        fft_size: int = 4096,
+        window_size: int | None = None,
+        hop_size: int = 500,
+        mels: int = 256,
+        min_frequency: float = 0.0,
+        max_frequency: float | None = None,
+        window: Literal["hann", "hamming"] = "hann",
+        periodic: bool = True,
+        power: int = 2,
+        mel_scale: Literal["htk", "slaney", "kaldi"] = "htk",
+        mel_norm: bool = False,
+        preemphasis: float = 0.0,
+        max_frames: int | None = None,
+        relative: bool = False,
+        log: Literal["natural", "log10", "power_db", "amplitude_db"] = "natural",
+        offset: float = 1e-5,
+        floor: float = 0.0,
+        limits: tuple[float, float] | list[float] | None = None,
+        shift: float = 0.0,
+        scale: float = 1.0,
+        normalize: Literal["standard", "min_max"] | None = None,
+        deltas: bool = False,
+    ) -> None:
+        super().__init__()
+        sample_rate = check_sample_rate(sample_rate, "LogMel")
+        window_size = fft_size * 3 // 4 if window_size is None else window_size
+        max_frequency = sample_rate / 2 if max_frequency is None else max_frequency
+        limits = None if limits is None else list(limits)
+        resolved = locals()
+        #: Every argument, resolved: `LogMel(**settings)` is the same front end.
+        self.settings: dict[str, Any] = {name: resolved[name] for name in inspect.signature(LogMel).parameters}
+        _check(self.settings)
+        self.sample_rate, self.fft_size, self.hop_size, self.mels = sample_rate, fft_size, hop_size, mels
+        self.channels = 2 if deltas else 1
+
+        taper = (torch.hann_window if window == "hann" else torch.hamming_window)(window_size, periodic, device="cpu")
+        margin = fft_size - window_size
+        filter_bank = _filter_bank(sample_rate, fft_size, mels, min_frequency, max_frequency, mel_scale, mel_norm)
+        self.register_buffer("window", functional.pad(taper.float(), (margin // 2, margin - margin // 2)), False)
+        self.register_buffer("filter_bank", filter_bank, False)
+        #: (first bin, filters (bins, some mels)) for runs of neighbouring filters, without the bins they ignore.
+        self.bands = _bands(filter_bank)
+
+    def forward(self, waveform: Tensor) -> Tensor:
+        """(batch, samples) -> (batch, channels, mels, frames)."""
+        return self.finish(self.compress(self.mel(waveform)))
+
+    def mel(self, waveform: Tensor) -> Tensor:
+        """(batch, samples) -> mel energies before the log, (batch, 1, mels, frames)."""
+        check_waveform(waveform)
+        if torch.is_autocast_enabled(waveform.device.type):
+            with torch.autocast(waveform.device.type, enabled=False):
+                return self.mel(waveform)
+        frames = self._frames(waveform.float())
+        if not frames.is_cpu or torch.compiler.is_compiling() or torch.jit.is_tracing():
+            mel = self._spectrum(frames) @ self.filter_bank
+        else:
+            mel = self._banded(frames)
+        return mel.transpose(1, 2).unsqueeze(1)
+
+    def compress(self, mel: Tensor) -> Tensor:
+        """Mel energies -> their log, both (batch, 1, mels, frames)."""
+        settings = self.settings
+        if settings["relative"]:
+            mel = mel / mel.amax(dim=(2, 3), keepdim=True).clamp(min=1e-10)
+        if settings["offset"]:
+            mel = mel + settings["offset"]
+        if settings["floor"]:
+            mel = mel.clamp(min=settings["floor"])
+        log_mel = mel.log()
+        if settings["log"] != "natural":
+            log_mel = log_mel * LOG_FACTORS[settings["log"]]
+        if settings["limits"]:
+            log_mel = log_mel.clamp(*settings["limits"])
+        if settings["shift"] or settings["scale"] != 1:
+            log_mel = (log_mel + settings["shift"]) * settings["scale"]
+        return log_mel
+
+    def finish(self, log_mel: Tensor) -> Tensor:
+        """Normalise and add deltas: (batch, 1, mels, frames) -> (batch, channels, mels, frames)."""
+        features = self._normalize(log_mel.contiguous())
+        if not self.settings["deltas"]:
+            return features
+        padded = functional.pad(features, (2, 2, 0, 0), mode="replicate")
+        deltas = (padded[..., 3:-1] - padded[..., 1:-3] + 2 * (padded[..., 4:] - padded[..., :-4])) / 10
+        return torch.cat([features, self._normalize(deltas)], dim=1)
+
+    def _frames(self, waveform: Tensor) -> Tensor:
+        """(batch, samples) -> a view (batch, frames, fft_size)."""
+        half = self.fft_size // 2
+        if waveform.shape[1] < half + 2:  # too short to reflect
+            waveform = functional.pad(waveform, (0, half + 2 - waveform.shape[1]))
+        if self.settings["preemphasis"]:
+            waveform = waveform[:, 1:] - self.settings["preemphasis"] * waveform[:, :-1]
+        padded = torch.cat([waveform[:, 1 : half + 1].flip(1), waveform, waveform[:, -half - 1 : -1].flip(1)], dim=1)
+        frames = padded.unfold(1, self.fft_size, self.hop_size)
+        return frames[:, : self.settings["max_frames"]] if self.settings["max_frames"] else frames
+
+    def _spectrum(self, frames: Tensor) -> Tensor:
+        """(batch, frames, fft_size) -> (batch, frames, bins). Squaring the parts is far cheaper than a complex abs."""
+        parts = torch.view_as_real(torch.fft.rfft(frames * self.window))
+        real, imaginary = (parts * parts if parts.requires_grad else parts.mul_(parts)).unbind(-1)
+        power = real + imaginary
+        # The clamp keeps the gradient of the root finite in silence.
+        return power if self.settings["power"] == 2 else power.clamp(min=1e-30).sqrt()
+
+    def _banded(self, frames: Tensor) -> Tensor:
+        """(batch, frames, fft_size) -> (batch, frames, mels). The dense product would outweigh a whole network."""
+        for axis in (0, 1):
+            blocks = min(frames.shape[axis], -(-frames.numel() // _BLOCK_SAMPLES))
+            if blocks > 1:
+                return torch.cat([self._banded(block) for block in frames.chunk(blocks, axis)], axis)
+        spectrum = self._spectrum(frames).flatten(0, 1)
+        mel = torch.cat([spectrum[:, first : first + len(filters)].mm(filters) for first, filters in self.bands], dim=1)
+        return mel.unflatten(0, frames.shape[:2])
+
+    def _normalize(self, features: Tensor) -> Tensor:
+        if self.settings["normalize"] == "standard":
+            centred = features - features.mean(dim=(2, 3), keepdim=True)
+            return centred * torch.rsqrt(centred.square().mean(dim=(2, 3), keepdim=True) + 1e-6)
+        if self.settings["normalize"] == "min_max":
+            raised = features - features.amin(dim=(2, 3), keepdim=True)
+            return raised * (2 / (raised.amax(dim=(2, 3), keepdim=True) + 1e-8)) - 1
+        return features
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> "LogMel":
+        return super()._apply(keeping_precision(fn), recurse)
+
+    def extra_repr(self) -> str:
+        return f"sample_rate={self.sample_rate}, fft_size={self.fft_size}, hop_size={self.hop_size}, mels={self.mels}"
+
+
+def keeping_precision(convert: Callable[[Tensor], Tensor]) -> Callable[[Tensor], Tensor]:
+    """Let a module conversion move a tensor but not cast it: the power spectrum of a loud sine overflows fp16."""
+
+    def move(tensor: Tensor) -> Tensor:
+        converted = convert(tensor)
+        return converted if converted.dtype == tensor.dtype else tensor.to(converted.device)
+
+    return move
+
+
+def check_waveform(waveform: Tensor) -> None:
+    """Refuse anything but a float tensor (batch, samples)."""
+    if not isinstance(waveform, Tensor) or waveform.ndim != 2 or not waveform.is_floating_point():
+        found = f"{waveform.dtype} {tuple(waveform.shape)}" if isinstance(waveform, Tensor) else type(waveform).__name__
+        raise ModelError(
+            f"expected a float tensor (batch, samples), got {found}; asczoo.predict takes files and arrays"
+        )
+
+
+def _check(settings: dict[str, Any]) -> None:
+    for name, choices in _CHOICES.items():
+        if settings[name] not in choices:
+            raise ModelError(f"LogMel: {name} is {settings[name]!r}; choose from {', '.join(map(repr, choices))}")
+    largest = {
+        "fft_size": MAX_FFT_SIZE,
+        "window_size": settings["fft_size"],
+        "hop_size": MAX_FFT_SIZE,
+        "mels": MAX_MELS,
+    }
+    for name, limit in largest.items():
+        if not isinstance(settings[name], int) or not 1 <= settings[name] <= limit:
+            raise ModelError(f"LogMel: {name} is {settings[name]!r}; it must be a whole number from 1 to {limit:,}")
+    if not 0 <= settings["min_frequency"] < settings["max_frequency"] <= settings["sample_rate"] / 2:
+        raise ModelError("LogMel: it must hold that 0 <= min_frequency < max_frequency <= sample_rate / 2")
+    if settings["offset"] < 0 or settings["offset"] + settings["floor"] <= 0:
+        raise ModelError("LogMel: offset or floor must be positive, or the log of silence is infinite")
+
+
+def _filter_bank(
+    sample_rate: int, fft_size: int, mels: int, lowest: float, highest: float, scale: str, unit_area: bool
+) -> Tensor:
+    """Triangular filters (bins, mels). In fp32, because published weights were trained with that rounding."""
+    bins = torch.linspace(
+        0, fft_size // 2 * sample_rate / fft_size, fft_size // 2 + 1, dtype=torch.float32, device="cpu"
+    )
+    ends = _to_mels(torch.tensor([lowest, highest], dtype=torch.float64, device="cpu"), scale).tolist()
+    corners_in_mels = torch.linspace(ends[0], ends[1], mels + 2, dtype=torch.float32, device="cpu")
+    corners_in_hertz = _to_hertz(corners_in_mels, scale)
+    positions, corners = (_to_mels(bins, scale), corners_in_mels) if scale == "kaldi" else (bins, corners_in_hertz)
+    rising = (positions[:, None] - corners[:-2]) / corners.diff()[:-1]
+    falling = (corners[2:] - positions[:, None]) / corners.diff()[1:]
+    filters = torch.minimum(rising, falling).clamp(min=0)
+    return filters * (2 / (corners_in_hertz[2:] - corners_in_hertz[:-2])) if unit_area else filters
+
+
+# Slaney's scale is linear up to 1 kHz, which is 15 mels, and takes 27 mels for each factor of 6.4 above.
+_SLANEY_STEP = math.log(6.4) / 27
+
+
+def _to_mels(hertz: Tensor, scale: str) -> Tensor:
+    if scale == "slaney":
+        return torch.where(hertz < 1000, hertz / (200 / 3), 15 + (hertz / 1000).log() / _SLANEY_STEP)
+    return 2595 * (1 + hertz / 700).log10()
+
+
+def _to_hertz(mels: Tensor, scale: str) -> Tensor:
+    if scale == "slaney":
+        return torch.where(mels < 15, mels * (200 / 3), 1000 * (_SLANEY_STEP * (mels - 15)).exp())
+    return 700 * (10 ** (mels / 2595) - 1)
+
+
+def _bands(filter_bank: Tensor) -> list[tuple[int, Tensor]]:
+    # More bands skip more zeros, but each costs a call; the best count grows as the root of the bank's size.
+    count = math.sqrt(filter_bank.numel()) / 50
+    width = 16 * max(1, round(filter_bank.shape[1] / count / 16))
+    bands = []
+    for filters in filter_bank.split(width, dim=1):
+        used = filters.any(dim=1).nonzero().flatten().tolist() or [0]
+        bands.append((used[0], filters[used[0] : used[-1] + 1].contiguous()))
+    return bands

@@ -1,0 +1,227 @@
+"""`AudioModel`: a front end, a network and labels, kept together."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from asczoo.audio import check_sample_rate
+from asczoo.blocks.heads import Detection, Head
+from asczoo.errors import AsczooError, ModelError
+from asczoo.frontend import check_waveform, keeping_precision
+
+Task = Literal["classification", "detection"]
+
+MAX_CLIP_SECONDS = 60
+
+
+@dataclass(frozen=True)
+class Origin:
+    """The registered factory that built a model, and every argument it took."""
+
+    name: str
+    arguments: dict[str, Any]
+
+
+@dataclass
+class Card:
+    """What a model's weights are: the facts of its model card.
+
+    Attributes:
+        label_set: A short name for the labels, such as "ESC-10", shown with every prediction.
+        data: What it was trained on, with credit.
+        license: The licence of the weights, as a Hub identifier such as "cc-by-4.0".
+        recipe: How it was trained; a command where there is one.
+        scores: Measured figures, each under a name that says on what.
+        notes: Anything else a user should know.
+    """
+
+    label_set: str = ""
+    data: str = ""
+    license: str = ""
+    recipe: str = ""
+    scores: dict[str, float] = field(default_factory=dict)
+    notes: str = ""
+
+
+class AudioModel(nn.Module):
+    """Waveform (batch, samples) -> logits (batch, classes), or a `Detection` from a detection network.
+
+    Args:
+        frontend: Waveform -> (batch, channels, mels, frames) or (batch, mels, frames): a `LogMel`, or any module such
+            as a torchaudio transform. It stays in fp32 under autocast and `.half()`.
+        network: That spectrogram -> logits or a `Detection`. If it ends in a `Head`, `embed` and `reset_head` use that;
+            otherwise they use its last linear or convolution layer with one output a label.
+        labels: The classes, in the order of the outputs.
+        sample_rate: The waveform's rate in Hz, if the front end has no `sample_rate` of its own.
+        clip_seconds: The length that it is trained on and that long recordings are cut into.
+        resampler: How audio at other rates is converted: "soxr", or "sinc" for torchaudio's default response.
+    """
+
+    def __init__(
+        self,
+        frontend: nn.Module,
+        network: nn.Module,
+        labels: Sequence[str],
+        sample_rate: int | None = None,
+        clip_seconds: float = 1.0,
+        resampler: str = "soxr",
+    ) -> None:
+        super().__init__()
+        rates = {getattr(module, "sample_rate", None) for module in frontend.modules()} - {None}
+        if sample_rate is not None and getattr(frontend, "sample_rate", sample_rate) != sample_rate:
+            raise ModelError(f"sample_rate is {sample_rate}, but the front end is made for {frontend.sample_rate} Hz")
+        if not 0 < clip_seconds <= MAX_CLIP_SECONDS:
+            raise ModelError(f"clip_seconds is {clip_seconds}; it must be over 0 and at most {MAX_CLIP_SECONDS}")
+        self.frontend = frontend
+        self.network = network
+        self.labels = _checked_labels(labels)
+        self.sample_rate = check_sample_rate(sample_rate or (rates.pop() if len(rates) == 1 else None), "AudioModel")
+        self.clip_seconds = clip_seconds
+        self.resampler = resampler
+        self.card = Card()
+        self.origin: Origin | None = None
+        #: A detection model's tuned thresholds and filters, as saved in its checkpoint.
+        self.decoding: dict[str, Any] | None = None
+        #: How a quantized model is stored, as saved in its checkpoint.
+        self.quantization: dict[str, Any] | None = None
+        output = self._probe()
+        self.task: Task = "detection" if isinstance(output, Detection) else "classification"
+
+    @property
+    def clip_samples(self) -> int:
+        """`clip_seconds` in samples."""
+        return round(self.clip_seconds * self.sample_rate)
+
+    @property
+    def device(self) -> torch.device:
+        """Where the network's weights are."""
+        return next(self.network.parameters(), next(self.buffers(), torch.empty(0))).device
+
+    def forward(self, waveform: Tensor) -> Any:
+        """(batch, samples) -> logits (batch, classes) or a `Detection`. Silence is added up to `clip_seconds`."""
+        check_waveform(waveform)
+        if waveform.shape[1] < self.clip_samples:
+            waveform = functional.pad(waveform, (0, self.clip_samples - waveform.shape[1]))
+        return self.network(self.spectrogram(waveform))
+
+    def spectrogram(self, waveform: Tensor) -> Tensor:
+        """(batch, samples) -> the network's input (batch, channels, mels, frames), in the network's precision."""
+        with torch.autocast(waveform.device.type, enabled=False):
+            features = self.frontend(waveform.float())
+        floats = (weight.dtype for weight in self.network.parameters() if weight.is_floating_point())
+        return (features.unsqueeze(1) if features.ndim == 3 else features).to(next(floats, torch.float32))
+
+    def embed(self, waveform: Tensor) -> Tensor:
+        """(batch, samples) -> what the head sees, pooled to (batch, features)."""
+        head = self._find_head()
+        inputs: list[Tensor] = []
+        with head.register_forward_pre_hook(lambda _, arguments: inputs.append(arguments[0])):
+            self(waveform)
+        if isinstance(head, Head):
+            return head.embed(inputs[-1])
+        return Head().embed(inputs[-1].movedim(-1, 1) if isinstance(head, nn.Linear) else inputs[-1])
+
+    def reset_head(self, labels: Sequence[str]) -> None:
+        """Give the model a fresh, untrained head for `labels`, in place. The other weights stay."""
+        labels = _checked_labels(labels)
+        if self.quantization:
+            raise ModelError("a quantized model's head cannot be replaced; start from its float model")
+        head = self._find_head()
+        like = next(head.parameters())
+        if isinstance(head, Head):
+            head.reset(len(labels))
+            head.to(like).train(head.training)
+        else:
+            layers = list(self.network.modules())
+            for layer in layers[layers.index(head) :]:
+                if layer is head or getattr(layer, "num_features", None) == len(self.labels):
+                    _resize_outputs(layer, len(labels))
+        self.labels, self.decoding = labels, None
+        # The data and licence still hold for the weights that stay; the scores and the label set do not.
+        self.card = Card(data=self.card.data, license=self.card.license)
+        self._probe()
+
+    def _find_head(self) -> nn.Module:
+        layers = list(self.network.modules())
+        heads: list[nn.Module] = [layer for layer in layers if isinstance(layer, Head)][:1]
+        heads = heads or [
+            layer
+            for layer in layers
+            if isinstance(layer, nn.Linear | nn.Conv1d | nn.Conv2d) and len(layer.weight) == len(self.labels)
+        ]
+        if not heads:
+            raise ModelError("the network has no head to use: end it in an asczoo.blocks.Head or an nn.Linear")
+        return heads[-1]
+
+    def _probe(self) -> Tensor | Detection:
+        """Run one silent clip, so that parts which do not fit together fail now and not in the middle of a job."""
+        try:
+            with evaluating(self):
+                output = self(torch.zeros(1, self.clip_samples, device=self.device))
+        except AsczooError:
+            raise
+        except (RuntimeError, ValueError) as error:
+            cause = str(error).splitlines()[0]
+            raise ModelError(
+                f"the network cannot take this front end's {self.clip_seconds:g} s clip: {cause}"
+            ) from error
+        logits = output.clip_logits if isinstance(output, Detection) else output
+        if not isinstance(logits, Tensor) or logits.shape != (1, len(self.labels)):
+            found = tuple(logits.shape) if isinstance(logits, Tensor) else type(logits).__name__
+            raise ModelError(
+                f"for one clip and {len(self.labels)} labels the network must give (1, {len(self.labels)}), not {found}"
+            )
+        return output
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> "AudioModel":
+        for child in self.children() if recurse else ():
+            child._apply(keeping_precision(fn) if child is self.frontend else fn)
+        return super()._apply(fn, recurse=False)
+
+
+def probabilities(output: Tensor | Detection) -> tuple[Tensor, Tensor | None]:
+    """A model's output as clip scores (batch, classes) and, from a detector, frame scores (batch, frames, classes)."""
+    if isinstance(output, Detection):
+        return output.clip_logits.float().sigmoid(), output.frame_logits.float().sigmoid()
+    return output.float().softmax(dim=-1), None
+
+
+@contextmanager
+def evaluating(module: nn.Module) -> Iterator[None]:
+    """Eval mode without gradients; afterwards every submodule is in the mode it had."""
+    in_training = [submodule for submodule in module.modules() if submodule.training]
+    if in_training:
+        module.eval()
+    try:
+        with torch.no_grad():
+            yield
+    finally:
+        for submodule in in_training:
+            submodule.training = True
+
+
+def _checked_labels(labels: Sequence[str]) -> list[str]:
+    if isinstance(labels, str | set | int) or not len(labels) or not all(isinstance(x, str) and x for x in labels):
+        raise ModelError(f"labels must be a list of class names, not {labels!r:.80}")
+    repeated = [label for label, count in Counter(labels).items() if count > 1]
+    if repeated:
+        raise ModelError(f"labels must differ, but {repeated[0]!r} is there more than once")
+    return [str(label) for label in labels]
+
+
+def _resize_outputs(layer: Any, outputs: int) -> None:
+    """Make a linear, convolution or norm layer afresh, in place, with another number of outputs."""
+    for name, tensor in [*layer.named_parameters(recurse=False), *layer.named_buffers(recurse=False)]:
+        if tensor.ndim:
+            resized = tensor.new_empty(outputs, *tensor.shape[1:])
+            setattr(layer, name, nn.Parameter(resized) if isinstance(tensor, nn.Parameter) else resized)
+    for name in ("out_features", "out_channels", "num_features"):
+        if hasattr(layer, name):
+            setattr(layer, name, outputs)
+    layer.reset_parameters()

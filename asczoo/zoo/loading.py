@@ -1,0 +1,65 @@
+"""The ways to get a model: by name, from a folder or from the Hub."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from asczoo.errors import ModelError
+from asczoo.model import AudioModel, Task
+from asczoo.zoo.checkpoint import load_folder
+from asczoo.zoo.pretrained import DEFAULT_MODEL as DEFAULT_MODEL
+from asczoo.zoo.pretrained import WEIGHTS, weights_of
+from asczoo.zoo.registry import REGISTRY, build, find, suggestion
+
+
+def list_models(task: Task | None = None, pretrained: bool | None = None) -> list[str]:
+    """The registered names, sorted; only those of one `task`, and only those with or without weights, if asked."""
+    if task not in (None, "classification", "detection"):
+        raise ModelError(f"task is {task!r}; choose 'classification' or 'detection'")
+    return sorted(
+        name
+        for name, entry in REGISTRY.items()
+        if task in (None, entry.task) and pretrained in (None, bool(weights_of(name)))
+    )
+
+
+def create(name: str, pretrained: bool = False, labels: Sequence[str] | None = None, **settings: Any) -> AudioModel:
+    """Build a model by name.
+
+    Args:
+        name: A factory such as "bc_pacn_64", or weights by tag such as "bc_pacn_64.esc10".
+        pretrained: Whether to load the factory's default weights. Models with weights come in eval mode.
+        labels: The classes. On pretrained weights, other labels than their own mean a new, untrained head.
+        settings: The factory's own arguments, such as `width`. Pretrained weights fix them.
+    """
+    factory, _, tag = name.partition(".")
+    find(factory)
+    if not (pretrained or tag):
+        return build(factory, labels, settings)  # type: ignore[arg-type]
+    available = weights_of(factory)
+    if not available:
+        raise ModelError(f"{factory} has no pretrained weights; these do: {', '.join(list_models(pretrained=True))}")
+    if tag and name not in available:
+        raise ModelError(f"unknown weights {name!r}{suggestion(name, available)}")
+    if settings:
+        raise ModelError(f"pretrained weights fix their own settings; leave out {', '.join(settings)}")
+    model = load(WEIGHTS[name if tag else available[0]])
+    if labels is not None and list(labels) != model.labels:
+        model.reset_head(labels)
+    return model
+
+
+def load(source: str | Path) -> AudioModel:
+    """Load a saved model, in eval mode, from a folder or from "hf://org/repo" with an optional "@revision"."""
+    if str(source).startswith("hf://"):
+        from asczoo.zoo.hub import download
+
+        source = download(str(source))
+    return load_folder(Path(source))
+
+
+def open_model(reference: str, pretrained: bool = True) -> AudioModel:
+    """The model that a command line names: a saved folder, a Hub repository, or a zoo name with its weights."""
+    if reference.startswith("hf://") or Path(reference).exists() or Path(reference).name != reference:
+        return load(reference)
+    return create(reference, pretrained=pretrained)

@@ -1,0 +1,18 @@
+"""The table of pretrained weights."""
+
+from pathlib import Path
+
+BUNDLED = Path(__file__).with_name("weights")
+
+#: "factory.tag" -> a bundled folder, or "hf://org/repo@commit". A factory's first tag is its default.
+WEIGHTS: dict[str, str | Path] = {
+    "bc_pacn_64.esc10": BUNDLED / "bc_pacn_64.esc10",
+}
+
+#: What the command line uses when no model is named.
+DEFAULT_MODEL = "bc_pacn_64.esc10"
+
+
+def weights_of(name: str) -> list[str]:
+    """The full names of a factory's weights, the default first."""
+    return [tagged for tagged in WEIGHTS if tagged.partition(".")[0] == name]

@@ -1,0 +1,83 @@
+"""Factories by name."""
+
+import difflib
+import functools
+import inspect
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any, TypeVar, cast, overload
+
+from asczoo.errors import ModelError
+from asczoo.model import AudioModel, Origin, Task
+
+Factory = TypeVar("Factory", bound=Callable[..., AudioModel])
+
+
+@dataclass(frozen=True)
+class Entry:
+    """A registered factory and the task of the models it builds."""
+
+    factory: Callable[..., AudioModel]
+    task: Task
+
+
+REGISTRY: dict[str, Entry] = {}
+
+
+@overload
+def register(factory: Factory, /) -> Factory: ...
+@overload
+def register(*, task: Task) -> Callable[[Factory], Factory]: ...
+def register(factory: Any = None, /, *, task: Task = "classification") -> Any:
+    """Register a function that returns an `AudioModel`, under the function's name.
+
+    Its models can then be created by name, saved and loaded. Its arguments are saved with them, so they must be plain
+    JSON values. Use `@register(task="detection")` for a detector.
+    """
+    if factory is None:
+        return lambda function: register(function, task=task)  # type: ignore[call-overload]
+    name, signature = factory.__name__, inspect.signature(factory)
+    # A notebook cell that is run again may redefine its own factory, but nobody may take over another module's.
+    if name in REGISTRY and REGISTRY[name].factory.__module__ != factory.__module__:
+        raise ModelError(f"{name!r} is already registered by {REGISTRY[name].factory.__module__}")
+
+    @functools.wraps(factory)
+    def recording(*positional: Any, **keywords: Any) -> AudioModel:
+        try:
+            call = signature.bind(*positional, **keywords)
+        except TypeError as error:
+            raise ModelError(f"{name} {error}; it takes {', '.join(signature.parameters) or 'nothing'}") from None
+        call.apply_defaults()
+        model = factory(*call.args, **call.kwargs)
+        if not isinstance(model, AudioModel):
+            raise ModelError(f"{name} must return an asczoo.AudioModel, not {type(model).__name__}")
+        model.origin = Origin(name, dict(call.arguments))
+        return cast(AudioModel, model)
+
+    REGISTRY[name] = Entry(recording, task)
+    return recording
+
+
+def find(name: str) -> Entry:
+    """The entry of a name, or an error that suggests the nearest."""
+    if name not in REGISTRY:
+        raise ModelError(f"unknown model {name!r}{suggestion(name, REGISTRY)}")
+    return REGISTRY[name]
+
+
+def build(name: str, labels: list[str] | None, arguments: dict[str, Any]) -> AudioModel:
+    """Call a factory. One without a `labels` argument gets its head replaced."""
+    factory = find(name).factory
+    if labels is not None and "labels" in inspect.signature(factory).parameters:
+        return factory(**{**arguments, "labels": labels})
+    model = factory(**arguments)
+    if labels is not None and labels != model.labels:
+        model.reset_head(labels)
+    return model
+
+
+def suggestion(name: str, known: Iterable[str]) -> str:
+    """The end of an error message about an unknown name."""
+    names = sorted(known)
+    nearest = difflib.get_close_matches(name.lower().replace("-", "_"), names, n=1, cutoff=0.5)
+    return f"; did you mean {nearest[0]!r}?" if nearest else f"; choose from {', '.join(names)}"
