@@ -1,0 +1,242 @@
+"""Read tables as spreadsheets and people save them, and write tables that are safe to open in a spreadsheet."""
+
+import csv
+import io
+import math
+import re
+import unicodedata
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import islice
+from pathlib import Path
+
+from asczoo.errors import DataError
+from asczoo.files import atomic_file
+
+SYNONYMS = {
+    "file": "file filename file_path path audio_file audio_filename audio_path slice_file_name fname audio wav "
+    "recording clip",
+    "label": "label scene_label event_label class_name class_label label_name class category scene event sound target",
+    "tags": "tags event_labels labels",
+    "group": "group group_id identifier session session_id location site place src_file",
+    "device": "device source_label recorder microphone",
+    "onset": "onset start start_time begin begin_time onset_time",
+    "offset": "offset end end_time stop stop_time offset_time",
+    "duration": "duration length",
+    "confidence": "confidence score probability",
+}
+"""The headers that each column may have, best first. Case, spaces and punctuation do not count."""
+
+_SEPARATORS = "\t,;|"
+_HEADER_SEARCH_LINES = 50
+_FORMULA_STARTS = ("=", "+", "-", "@")
+_ESCAPED_STARTS = tuple(f"'{start}" for start in _FORMULA_STARTS)
+_NO_NUMBER = {"", "na", "n/a", "nan", "null", "none"}
+_SECONDS = r"(s|secs?|seconds)"
+_THOUSANDS = re.compile(r"-?[1-9]\d{0,2},\d{3}")
+_RULE = re.compile(r"[-=_:\s]*")
+
+
+class HeaderError(DataError):
+    """A file is not a table with the columns that were asked for."""
+
+
+@dataclass(frozen=True)
+class Table:
+    """The columns found by `read_table`. Every cell is text until `numbers` is asked for, so "NA" and "001" survive.
+
+    Attributes:
+        path: The file.
+        separator: What separates its cells.
+        rows: The number that a spreadsheet shows for each row.
+        columns: The cells by column name, without surrounding spaces.
+    """
+
+    path: Path
+    separator: str
+    rows: list[int]
+    columns: dict[str, list[str]]
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def __contains__(self, name: str) -> bool:
+        return name in self.columns
+
+    def error(self, index: int, cause: str) -> DataError:
+        """An error, to be raised, that names the row at position `index`."""
+        return DataError(f"{self.path}, row {self.rows[index]}: {cause}")
+
+    def text(self, name: str) -> list[str]:
+        """A column as text, with accents in one Unicode form. Empty cells, and all of an absent column, are ""."""
+        return [unicodedata.normalize("NFC", cell) for cell in self.columns.get(name, [""] * len(self))]
+
+    def files(self, name: str = "file") -> list[str]:
+        """A column of file names, with forward slashes. An empty cell is an error."""
+        cells = self.columns[name]
+        if not all(cells):
+            raise self.error(cells.index(""), "the file name is missing.")
+        return [cell.replace("\\", "/") for cell in cells]
+
+    def numbers(self, name: str) -> list[float | None]:
+        """A column as finite numbers, with None for an empty cell. Reads 1.5, 1,5, "1.5 s" and 0:01.5."""
+        cells = self.columns.get(name, [""] * len(self))
+        try:
+            values = [float(cell) if cell else None for cell in cells]
+            if math.isfinite(sum(filter(None, values))):
+                return values
+        except ValueError:
+            pass
+        points = any("." in cell for cell in cells)
+        return [self._number(index, name, cell, points) for index, cell in enumerate(cells)]
+
+    def _number(self, index: int, name: str, cell: str, points: bool) -> float | None:
+        if cell.casefold() in _NO_NUMBER:
+            return None
+        text = re.sub(rf"\s*{_SECONDS}$", "", cell).replace("−", "-")
+        if "," in text and points:
+            raise self.error(index, f"{name} {cell!r} has a comma, but this column uses points; keep to one of them.")
+        if _THOUSANDS.fullmatch(text) and not self._has_decimal_commas:
+            choices = f"{text.replace(',', '.')} or {text.replace(',', '')}"
+            raise self.error(index, f"{name} {cell!r} could be {choices}; write it as one of those.")
+        text = text.replace(",", ".")
+        parts = text.split(":") if re.fullmatch(r"\d+(:[0-5]\d){1,2}(\.\d+)?", text) else [text]
+        try:
+            value = sum(float(part) * 60**power for power, part in enumerate(reversed(parts)))
+        except ValueError:
+            value = math.nan
+        if not math.isfinite(value):
+            raise self.error(index, f"{name} {cell!r} is not a number.")
+        return value
+
+    @cached_property
+    def _has_decimal_commas(self) -> bool:
+        """Spreadsheets separate with semicolons where the comma is the decimal mark; a cell like 0,5 also tells."""
+        cells = (cell for column in self.columns.values() for cell in column)
+        return self.separator == ";" or any(
+            re.fullmatch(r"-?[\d:]+,\d+", cell) and not _THOUSANDS.fullmatch(cell) for cell in cells
+        )
+
+
+def read_table(path: str | Path, required: Sequence[str], optional: Sequence[str] = (), headed: bool = True) -> Table:
+    """Read the named columns of a UTF-8 table whose cells are separated by tabs, commas, semicolons or bars.
+
+    A column is found under any of its `SYNONYMS`, or else under its own name. Other columns, whatever stands above
+    the header, empty rows, rules, repeats of the header and `# comments` are skipped. With `headed=False` the file
+    has no header: it is tab-separated and its columns are the named ones in order, as in Audacity's label files.
+
+    Raises:
+        HeaderError: The file is not text, or has no header with the `required` columns.
+        DataError: The file cannot be read or a row is malformed; the message names the row.
+    """
+    path = Path(path)
+    try:
+        with path.open(encoding="utf-8-sig", newline="") as file:
+            header = [*required, *optional]
+            skipped, separator, positions = 0, "\t", {name: position for position, name in enumerate(header)}
+            if headed:
+                skipped, separator, header, positions = _find_header(path, file, required, optional)
+            file.seek(0)
+            lines = islice(file, skipped, None)
+            rows, cells = _read_rows(path, lines, skipped, separator, header)
+    except UnicodeDecodeError:
+        raise HeaderError(f'{path} is not UTF-8 text. Save it as "CSV UTF-8".') from None
+    except OSError as error:
+        raise DataError(f"Cannot read {path}: {error.strerror}.") from None
+    columns = {name: _clean(cells[position :: len(header)]) for name, position in positions.items()}
+    return Table(path, separator, rows, columns)
+
+
+def format_table(header: Sequence[str], rows: Iterable[Sequence[object]], separator: str = ",") -> str:
+    """A table as CSV text. Text that a spreadsheet would run as a formula gets an apostrophe, which reading drops."""
+    text = io.StringIO()
+    writer = csv.writer(text, delimiter=separator, lineterminator="\n")
+    writer.writerow(map(_defuse, header))
+    writer.writerows(map(_defuse, row) for row in rows)
+    return text.getvalue()
+
+
+def write_table(
+    path: str | Path, header: Sequence[str], rows: Iterable[Sequence[object]], separator: str | None = None
+) -> None:
+    """Write `format_table` atomically. The separator is a tab for a .tsv file, otherwise a comma, unless given."""
+    path = Path(path)
+    text = format_table(header, rows, separator or ("\t" if path.suffix.lower() == ".tsv" else ","))
+    with atomic_file(path) as temporary:
+        temporary.write_text(text, encoding="utf-8", errors="backslashreplace", newline="")
+
+
+def _key(header: str) -> str:
+    """A header without case, punctuation or a unit of seconds. Any other unit stays, so "onset (ms)" is unknown."""
+    return re.sub(rf"[\s_(\[]+{_SECONDS}[)\]]?\s*$|[\W_]", "", unicodedata.normalize("NFKC", header).casefold())
+
+
+def _find_header(
+    path: Path, lines: Iterable[str], required: Sequence[str], optional: Sequence[str]
+) -> tuple[int, str, list[str], dict[str, int]]:
+    """The earliest line, and the separator, that give most of the columns: (line number, separator, cells, places)."""
+    wanted = {name: [_key(word) for word in SYNONYMS.get(name, name).split()] for name in (*required, *optional)}
+    candidates = []
+    for number, line in enumerate(islice(lines, _HEADER_SEARCH_LINES), 1):
+        for separator in _SEPARATORS:
+            cells = next(csv.reader([line[:100_000].replace("\0", "")], delimiter=separator, skipinitialspace=True), [])
+            keys = [_key(cell) for cell in cells]
+            found = {name: [keys.index(word) for word in words if word in keys] for name, words in wanted.items()}
+            candidates.append((number, separator, cells, {name: at[0] for name, at in found.items() if at}))
+    if not any("".join(cells).strip() for _, _, cells, _ in candidates):
+        raise HeaderError(f"{path} is empty.")
+    best = max(candidates, key=lambda candidate: (set(required) <= set(candidate[3]), len(candidate[3])))
+    number, _, cells, positions = best
+    for name in required:
+        if name not in positions:
+            headers = ", ".join(SYNONYMS.get(name, name).split()[:3])
+            raise HeaderError(f"{path} has no {name} column (headed {headers}): row {number} has {str(cells)[:120]}.")
+    keys = [_key(cell) for cell in cells]
+    for position in positions.values():
+        if keys.count(keys[position]) > 1:
+            raise DataError(f"{path}, row {number}: two columns are headed {cells[position]!r}.")
+    return best
+
+
+def _read_rows(
+    path: Path, lines: Iterable[str], number: int, separator: str, header: list[str]
+) -> tuple[list[int], list[str]]:
+    """The numbers of the rows under the header, which is row `number`, and their cells, `len(header)` to a row."""
+    width = len(header)
+    rows: list[int] = []
+    cells: list[str] = []  # flat, because the garbage collector is slow to pass over a list for each row
+    try:
+        for record in csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True):
+            number += 1
+            if not record or record == header or (not record[0][:1].isalnum() and _is_decoration(record)):
+                continue
+            if len(record) != width:
+                if "".join(record[width:]).strip():
+                    cause = f"{len(record)} cells under {width} headers. Quote any cell that contains {separator!r}."
+                    raise DataError(f"{path}, row {number}: {cause}")
+                record = (record + [""] * width)[:width]
+            rows.append(number)
+            cells += record
+    except csv.Error as error:
+        raise DataError(f"{path}, row {number + 1}: check the quotation marks ({error}).") from None
+    return rows, cells
+
+
+def _is_decoration(record: list[str]) -> bool:
+    """An empty row, a rule of dashes or a comment. A name such as "# 1.wav" is not a comment."""
+    comment = record[0].startswith("# ") and not re.search(r"\.\w{3,4}$", record[0])
+    return comment or _RULE.fullmatch("".join(record)) is not None
+
+
+def _clean(cells: list[str]) -> list[str]:
+    if "'" in "".join(cells):
+        cells = [cell[1:] if cell.startswith(_ESCAPED_STARTS) else cell for cell in cells]
+    return list(map(str.strip, cells))
+
+
+def _defuse(cell: object) -> object:
+    if isinstance(cell, str | Path):
+        text = str(cell).replace("\r", " ")  # csv leaves a lone carriage return unquoted, which would start a row
+        return f"'{text}" if text.lstrip().startswith(_FORMULA_STARTS) else text
+    return cell
