@@ -1,0 +1,124 @@
+"""Decode and resample each file once, into a memory-mapped cache."""
+
+import os
+import zlib
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+
+from asczoo import __version__
+from asczoo.audio import Samples, load_audio, open_resampler
+from asczoo.data.clip import Clip
+from asczoo.data.shards import Stamp, prune_shards, read_shards, stamp, write_shard
+from asczoo.errors import AudioError, DataError
+from asczoo.files import cache_folder
+from asczoo.progress import progress_bar
+
+# An interrupted run loses one shard at most, and TAU needs 57 open maps rather than 230,350.
+_SHARD_FILES = 4096
+_SHARD_SOURCE_BYTES = 512 << 20
+# Threads share the interpreter lock. Processes do not, but take seconds to start.
+_MAX_THREADS = 4
+_FILES_FOR_PROCESSES = 1500
+
+
+def decode_clips(
+    clips: Sequence[Clip], sample_rate: int, resampler: str = "soxr", progress: bool = True
+) -> list[Samples]:
+    """Each clip's mono float32 samples, (samples,), at `sample_rate`.
+
+    Files are decoded in parallel the first time, and again only when they change. The arrays are views of
+    memory-mapped files in `asczoo.files.cache_folder()`, so a data set need not fit in memory.
+
+    Raises:
+        DataError: Some clips cannot be read. The message lists them all.
+    """
+    open_resampler(resampler, sample_rate, sample_rate)  # a wrong name is one error, not one for each file
+    results = [_stamp_or_convert(clip, number, sample_rate, resampler) for number, clip in enumerate(clips)]
+    keys = list(dict.fromkeys(result for result in results if isinstance(result, tuple)))
+    problems = [result for result in results if isinstance(result, str)]
+    folder = cache_folder() / "audio" / f"{sample_rate}-{resampler}-{__version__}"
+    found = read_shards(folder, set(keys))
+    if len(found) < len(keys):
+        with _turn_to_decode(folder, keys):
+            prune_shards(folder.parent)
+            found = read_shards(folder, set(keys))
+            missing = [key for key in keys if key not in found]
+            found |= _decode(missing, folder, sample_rate, resampler, progress, problems)
+    if problems:
+        heading = f"{len(problems)} of {len(clips)} recordings cannot be used. Mend or remove them:"
+        raise DataError("\n  ".join([heading, *problems]))
+    return [found[result] if isinstance(result, tuple) else result for result in results]  # type: ignore[misc]
+
+
+def _stamp_or_convert(clip: Clip, number: int, sample_rate: int, resampler: str) -> Stamp | Samples | str:
+    """A file's stamp, an array's samples, or what is wrong."""
+    if not isinstance(clip.audio, str | os.PathLike):
+        try:
+            return load_audio(clip.audio, sample_rate, clip.sample_rate, resampler)
+        except AudioError as error:
+            return f"clip {number}: {error}"
+    path = os.fspath(clip.audio)
+    try:
+        return stamp(path if os.path.isabs(path) else str(Path(path).absolute()))  # noqa: PTH117 (speed)
+    except OSError as error:
+        return f"{path}: {(error.strerror or 'cannot be read').lower()}"
+
+
+@contextmanager
+def _turn_to_decode(folder: Path, keys: list[Stamp]) -> Iterator[None]:
+    """Processes that want the same files, such as the ranks of one run, wait while the first decodes them."""
+    from filelock import FileLock
+
+    with ExitStack() as stack:
+        with suppress(OSError, NotImplementedError):  # the lock only saves work, so go on without one
+            folder.mkdir(parents=True, exist_ok=True)
+            stack.enter_context(FileLock(folder / f"{zlib.crc32(os.fsencode(min(keys)[0])) % 64}.lock"))
+        yield
+
+
+def _decode(
+    keys: list[Stamp], folder: Path, sample_rate: int, resampler: str, progress: bool, problems: list[str]
+) -> dict[Stamp, Samples]:
+    """Decode files into new shards, and add to `problems` those that fail."""
+    import joblib
+
+    cores = joblib.cpu_count()
+    backend, jobs = ("loky", cores) if len(keys) >= _FILES_FOR_PROCESSES else ("threading", min(cores, _MAX_THREADS))
+    found: dict[Stamp, Samples] = {}
+    with progress_bar("Decoding", len(keys), progress) as advance:
+
+        def recordings(batch: list[Stamp]) -> Iterator[tuple[Stamp, Samples]]:
+            tasks = (joblib.delayed(_load)(key[0], sample_rate, resampler) for key in batch)
+            for key, result in zip(batch, joblib.Parallel(jobs, backend, return_as="generator")(tasks), strict=True):
+                advance()
+                if isinstance(result, str):
+                    problems.append(result)
+                else:
+                    yield key, result
+
+        for batch in _batches(keys):
+            try:
+                found |= write_shard(folder, recordings(batch))
+            except OSError as error:
+                cause = f"Cannot write decoded audio to {folder}: {error.strerror}."
+                raise DataError(f"{cause} Set ASCZOO_CACHE to a folder with more room.") from None
+    return found
+
+
+def _load(path: str, sample_rate: int, resampler: str) -> Samples | str:
+    try:
+        return load_audio(path, sample_rate, resampler=resampler)
+    except AudioError as error:
+        return str(error)
+
+
+def _batches(keys: list[Stamp]) -> Iterator[list[Stamp]]:
+    batch: list[Stamp] = []
+    size = 0
+    for key in keys:
+        batch.append(key)
+        size += key[1]
+        if len(batch) == _SHARD_FILES or size >= _SHARD_SOURCE_BYTES or key is keys[-1]:
+            yield batch
+            batch, size = [], 0

@@ -1,0 +1,117 @@
+"""The public scene data sets, from their official layouts."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import replace
+from pathlib import Path
+from typing import Literal
+
+from asczoo.data.clip import Clip
+from asczoo.data.folders import class_folders
+from asczoo.data.locating import locate_files
+from asczoo.errors import DataError
+from asczoo.tables import Table, read_table
+
+Subset = Literal["train", "validation", "test"]
+
+TAU_SPLITS = (5, 10, 25, 50, 100)
+CAS_LABELS = (
+    "Bus",
+    "Airport",
+    "Metro",
+    "Restaurant",
+    "Shopping mall",
+    "Public square",
+    "Urban park",
+    "Traffic street",
+    "Construction site",
+    "Bar",
+)
+ESC50_TABLE = "meta/esc50.csv"
+CAS_TABLE = "ICME2024_ASC_dev_label.csv"
+TAU_TABLE = "evaluation_setup/fold1_test.csv"
+
+_SUBSET_FOLDERS = {
+    "train": ("train", "training"),
+    "validation": ("val", "valid", "validation"),
+    "test": ("test", "testing", "eval", "evaluation"),
+}
+# scene-city-location-segment[-second]-device.wav
+_TAU_NAME = re.compile(r"[a-z_]+-(?P<group>[a-z]+-\d+)(-\d+){1,2}-(?P<device>[a-z]\d*)\.\w+")
+
+
+def esc50(root: str | Path, folds: Iterable[int] = (1, 2, 3, 4, 5), esc10: bool = False) -> list[Clip]:
+    """ESC-50, or its ten-class subset. Clips cut from one Freesound recording form a group."""
+    folds = set(folds)
+    if not folds or not folds <= {1, 2, 3, 4, 5}:
+        raise DataError(f"ESC-50 has folds 1 to 5, not {sorted(folds)}.")
+    table = read_table(Path(root, ESC50_TABLE), ("file", "label", "fold", "esc10", "group"))
+    columns = table.text("label"), table.numbers("fold"), table.text("esc10"), table.text("group")
+    return [
+        Clip(Path(root, "audio", name).absolute(), label, group=group)
+        for name, label, fold, in_ten, group in zip(table.files(), *columns, strict=True)
+        if fold in folds and (in_ten.lower() == "true" or not esc10)
+    ]
+
+
+def tau(root: str | Path, subset: Subset = "train", split: int = 100) -> list[Clip]:
+    """TAU Urban Acoustic Scenes 2020 or 2022 Mobile, with each clip's device, and its location as the group.
+
+    Args:
+        root: The folder with audio/ and evaluation_setup/. The test clips of an evaluation release are unlabelled.
+        subset: "train" or "test".
+        split: The percentage of the training list, from DCASE 2024's split5.csv to split50.csv in split_setup/.
+    """
+    if subset not in ("train", "test") or split not in TAU_SPLITS:
+        raise DataError(f"TAU has train and test subsets and the splits {TAU_SPLITS}, not {subset!r} and {split!r}.")
+    if subset == "test":
+        names = ["evaluation_setup/fold1_evaluate.csv", "split_setup/test.csv", TAU_TABLE]
+    else:
+        names = [f"{folder}split{split}.csv" for folder in ("split_setup/", "evaluation_setup/", "")]
+        names = ["evaluation_setup/fold1_train.csv", *names] if split == 100 else names
+    root = Path(root).absolute()
+    table = _first_table(root, names, "TAU")
+    if not (root / "audio").is_dir():
+        raise DataError(f"{root} has no audio folder. Unpack all of TAU's archives into one place.")
+    clips = []
+    for name, label in zip(table.files(), table.text("label"), strict=True):
+        match = _TAU_NAME.fullmatch(name.rpartition("/")[2])
+        group, device = match.group("group", "device") if match else (None, None)
+        clips.append(Clip(root / name, label or None, group=group, device=device))
+    return clips
+
+
+def cas2023(root: str | Path) -> list[Clip]:
+    """The CAS 2023 development set: its table in `root`, the audio anywhere below. Four rows in five are unlabelled."""
+    table = _first_table(Path(root), [CAS_TABLE, f"metadata/{CAS_TABLE}"], "CAS 2023")
+    return [
+        Clip(path, label or None) for path, label in zip(locate_files(table, root), table.text("label"), strict=True)
+    ]
+
+
+def cochlscene(root: str | Path, subset: Subset = "train") -> list[Clip]:
+    """CochlScene, or any set with class folders under Train, Val and Test. CochlScene's contributors are the groups."""
+    folder = subset_folders(Path(root)).get(subset)
+    if folder is None:
+        raise DataError(f"{root} has no {subset} folder with a folder for each class in it.")
+    clips = class_folders(folder)
+    users = [re.search(r"_(user\d+)_", Path(str(clip.audio)).name) for clip in clips]
+    return [replace(clip, group=user[1]) if user else clip for clip, user in zip(clips, users, strict=True)]
+
+
+def subset_folders(root: Path) -> dict[str, Path]:
+    """The folders of each subset, if `root` is divided so. A lone "train" may well be the class of that name."""
+    found = {
+        subset: folder
+        for folder in sorted(root.glob("*"))
+        for subset, names in _SUBSET_FOLDERS.items()
+        if folder.name.lower() in names and folder.is_dir() and any(map(Path.is_dir, folder.iterdir()))
+    }
+    return found if len(found) > 1 else {}
+
+
+def _first_table(root: Path, names: list[str], dataset: str) -> Table:
+    for name in names:
+        if (root / name).is_file():
+            return read_table(root / name, ("file",), ("label",))
+    raise DataError(f"{root / names[0]} is missing; it is one of the official lists of {dataset}.")
