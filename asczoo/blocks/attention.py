@@ -17,7 +17,7 @@ class SelfAttention(nn.Module):
     def __init__(self, features: int, heads: int, bias: bool = True, dropout: float = 0.0) -> None:
         super().__init__()
         if features % heads:
-            raise ModelError(f"Self-attention cannot split {features} features among {heads} heads.")
+            raise ModelError(f"self-attention cannot split {features} features among {heads} heads")
         self.heads = heads
         self.dropout = dropout
         self.query_key_value = nn.Linear(features, 3 * features, bias)
@@ -85,9 +85,7 @@ class BranchformerLayer(nn.Module):
     def __init__(self, features: int, heads: int = 8, hidden: int = 512, kernel: int = 7, dropout: float = 0.1) -> None:
         super().__init__()
         if hidden % 2 or kernel % 2 == 0:
-            raise ModelError(
-                f"BranchformerLayer needs an even `hidden` and an odd `kernel`, not {hidden} and {kernel}."
-            )
+            raise ModelError(f"BranchformerLayer needs an even `hidden` and an odd `kernel`, not {hidden} and {kernel}")
         self.attention = nn.Sequential(nn.LayerNorm(features), SelfAttention(features, heads))
         self.expand = nn.Sequential(nn.LayerNorm(features), nn.Linear(features, hidden), nn.GELU())
         self.gate = nn.Sequential(nn.LayerNorm(hidden // 2), _TokenConvolution(hidden // 2, kernel))

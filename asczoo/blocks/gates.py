@@ -4,6 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from asczoo.blocks.convolutions import ConvolutionUnit
+from asczoo.errors import ModelError
 
 
 class SqueezeExcitation(nn.Module):
@@ -14,6 +15,8 @@ class SqueezeExcitation(nn.Module):
 
     def __init__(self, channels: int, reduction: int = 16) -> None:
         super().__init__()
+        if reduction < 1:
+            raise ModelError(f"the reduction of SqueezeExcitation must be at least 1, not {reduction}")
         hidden = max(1, channels // reduction)
         self.squeeze = nn.Linear(channels, hidden, bias=False)
         self.excite = nn.Linear(hidden, channels, bias=False)

@@ -27,7 +27,7 @@ class SubSpectralNorm(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         if x.shape[2] % self.sub_bands:
-            raise ModelError(f"SubSpectralNorm cannot split {x.shape[2]} bins into {self.sub_bands} equal bands.")
+            raise ModelError(f"SubSpectralNorm cannot split {x.shape[2]} bins into {self.sub_bands} equal bands")
         bands = x.unflatten(2, (self.sub_bands, -1))
         if is_channels_last(x):  # stay in that format, or every later layer would convert its input
             normed = self.norm(bands.permute(0, 3, 4, 1, 2).flatten(3).movedim(3, 1))

@@ -77,7 +77,7 @@ class CPMobileBlock(nn.Module):
         self.shortcut: nn.Module | None = None
         if in_channels == out_channels:
             self.shortcut = nn.AvgPool2d(3, stride, 1) if max(stride) > 1 else nn.Identity()
-        self.gate = SqueezeExcitation(out_channels, squeeze_reduction) if squeeze_reduction else nn.Identity()
+        self.gate = nn.Identity() if squeeze_reduction is None else SqueezeExcitation(out_channels, squeeze_reduction)
 
     def forward(self, x: Tensor) -> Tensor:
         y = self.project(self.depthwise(self.expand(x)))
@@ -95,7 +95,7 @@ class TFSepBlock(nn.Module):
     def __init__(self, in_channels: int, out_channels: int, dropout: float = 0.1) -> None:
         super().__init__()
         if out_channels % 2:
-            raise ModelError(f"TFSepBlock needs an even number of output channels, not {out_channels}.")
+            raise ModelError(f"TFSepBlock needs an even number of output channels, not {out_channels}")
         half = out_channels // 2
         self.transition = _transition(in_channels, out_channels)
         self.shuffle = ChannelShuffle(2)
@@ -139,14 +139,14 @@ class AsymmetricMultiScale(nn.Module):
     """The sum of one branch for each odd size k in `kernels`; a branch is two residual pairs that halve both axes.
 
     A pair is ReLU(PW(DW k×1(PW(DW 1×k(x)))) + strided PW(x)). The first goes to half of `out_channels`, and one plain
-    1×k convolution replaces its opening DW and PW. Each convolution has a bias and BN, and ReLU unless an addition follows.
+    1×k convolution replaces its opening DW and PW. Each convolution has a bias, BN and, unless added to, a ReLU.
     (batch, in_channels, bins, frames) -> (batch, out_channels, ⌈bins / 4⌉, ⌈frames / 4⌉).
     """
 
     def __init__(self, in_channels: int, out_channels: int, kernels: Sequence[int] = (5, 9, 17)) -> None:
         super().__init__()
         if not kernels or any(kernel % 2 == 0 for kernel in kernels):
-            raise ModelError(f"AsymmetricMultiScale needs one or more odd kernel sizes, not {list(kernels)}.")
+            raise ModelError(f"AsymmetricMultiScale needs one or more odd kernel sizes, not {list(kernels)}")
         half = max(1, out_channels // 2)
         self.branches = nn.ModuleList(
             nn.Sequential(

@@ -36,8 +36,8 @@ class CPMobile(nn.Module):
     ) -> None:
         super().__init__()
         require_width(width, 8)
-        if not (growth > 0 and expansion > 0):
-            raise ModelError(f"growth and expansion must be positive, not {growth} and {expansion}.")
+        if not (0 < growth <= 4 and 0 < expansion <= 8):
+            raise ModelError(f"growth and expansion must be over 0 and at most 4 and 8, not {growth} and {expansion}")
         self.stem = nn.Sequential(
             ConvolutionUnit(in_channels, width // 4, 3, 2), ConvolutionUnit(width // 4, width, 3, 2)
         )

@@ -34,11 +34,11 @@ class CRNN(nn.Module):
         mels: int = 128,
     ) -> None:
         super().__init__()
-        require_width(width)
+        require_width(width, most=128)
         if variant not in _VARIANTS:
-            raise ModelError(f"The CRNN variants are {', '.join(_VARIANTS)}, not {variant!r}.")
+            raise ModelError(f"the CRNN variants are {', '.join(_VARIANTS)}, not {variant!r}")
         if not 0 <= dropout < 1:
-            raise ModelError(f"dropout must be at least 0 and under 1, not {dropout}.")
+            raise ModelError(f"dropout must be at least 0 and under 1, not {dropout}")
         self.blocks = nn.Sequential()
         bins = mels
         for multiple, (frequency_pool, time_pool) in _SIX_BLOCKS if variant == "flcam" else _SEVEN_BLOCKS:

@@ -83,7 +83,7 @@ class PACN(nn.Module):
         super().__init__()
         require_width(width, 4)
         if stages not in _WIDTH_QUARTERS:
-            raise ModelError(f"PACN has 0, 4 or 5 stages, not {stages!r}.")
+            raise ModelError(f"PACN has 0, 4 or 5 stages, not {stages!r}")
         require_mels(mels, least=16, multiple={0: 1, 4: 16 * _SUB_BANDS, 5: 32 * _SUB_BANDS}[stages])
         widths = [width * quarters // 4 for quarters in _WIDTH_QUARTERS[stages]]
         self.preprocessing = _Preprocessing(in_channels, width, frequency_pool=1 if stages else 2)

@@ -1,0 +1,43 @@
+"""CP-Mobile, with and without squeeze-and-excitation."""
+
+from collections.abc import Sequence
+
+from asczoo.model import AudioModel
+from asczoo.networks.cp_mobile import CPMobile
+from asczoo.zoo.factories.parts import BASELINE_FRONTEND, TAU_LABELS, Settings, adapt_frontend, assemble
+from asczoo.zoo.registry import register
+
+
+@register
+def cp_mobile(
+    *,
+    labels: Sequence[str] = TAU_LABELS,
+    width: int = 32,
+    growth: float = 1.8,
+    expansion: float = 2.1,
+    sample_rate: int | None = None,
+    frontend: Settings | None = None,
+    clip_seconds: float = 1.0,
+) -> AudioModel:
+    """The DCASE 2024 Task 1 baseline. Each stage is `growth` times wider; a block widens `expansion` times inside."""
+    log_mel = adapt_frontend(BASELINE_FRONTEND, sample_rate, frontend)
+    network = CPMobile(len(labels), width, growth, expansion, in_channels=log_mel.channels)
+    return assemble(log_mel, network, labels, clip_seconds)
+
+
+@register
+def cp_mobile_se(
+    *,
+    labels: Sequence[str] = TAU_LABELS,
+    width: int = 32,
+    growth: float = 1.8,
+    expansion: float = 2.1,
+    reduction: int = 14,
+    sample_rate: int | None = None,
+    frontend: Settings | None = None,
+    clip_seconds: float = 1.0,
+) -> AudioModel:
+    """`cp_mobile` with squeeze-and-excitation, of ratio `reduction`, in every block."""
+    log_mel = adapt_frontend(BASELINE_FRONTEND, sample_rate, frontend)
+    network = CPMobile(len(labels), width, growth, expansion, reduction, in_channels=log_mel.channels)
+    return assemble(log_mel, network, labels, clip_seconds)

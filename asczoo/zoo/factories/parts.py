@@ -1,0 +1,68 @@
+"""What the factories share: the challenges' labels, and fitting a report's front end to other settings."""
+
+import inspect
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from torch import nn
+
+from asczoo.audio import check_sample_rate
+from asczoo.errors import ModelError
+from asczoo.frontend import LogMel
+from asczoo.model import AudioModel
+from asczoo.zoo.limits import check_clip_size
+from asczoo.zoo.registry import suggestion
+
+Settings = Mapping[str, Any]
+
+TAU_LABELS = (
+    "airport",
+    "bus",
+    "metro",
+    "metro_station",
+    "park",
+    "public_square",
+    "shopping_mall",
+    "street_pedestrian",
+    "street_traffic",
+    "tram",
+)
+#: The front end of the DCASE 2024 Task 1 baseline; its other settings are `LogMel`'s defaults.
+BASELINE_FRONTEND = {"sample_rate": 32_000, "fft_size": 4096, "window_size": 3072, "hop_size": 500, "mels": 256}
+
+
+def adapt_frontend(report: Settings, sample_rate: int | None, changes: Settings | None) -> LogMel:
+    """The `report`'s front end at `sample_rate`, with `changes` on top.
+
+    At another rate the window and the hop keep their length in seconds, and the FFT is the next power of two.
+    """
+    if not isinstance(changes, Mapping | None):
+        raise ModelError(f"frontend must be a mapping of LogMel settings, not {type(changes).__name__}")
+    changes = dict(changes or {})
+    known = inspect.signature(LogMel).parameters
+    for name in changes:
+        if name not in known:
+            raise ModelError(f"unknown front-end setting {name!r}{suggestion(str(name), known)}")
+    rate = changes.get("sample_rate", report["sample_rate"] if sample_rate is None else sample_rate)
+    if sample_rate not in (None, rate):
+        raise ModelError(f"sample_rate is {sample_rate}, but the front-end settings say {rate}")
+    ratio = check_sample_rate(rate, "the model") / report["sample_rate"]
+    window_size = changes.get("window_size") or round(report["window_size"] * ratio)
+    fft_size = changes.get("fft_size", 2 ** math.ceil(math.log2(max(window_size, 1))))
+    scaled = {
+        "sample_rate": rate,
+        "fft_size": fft_size,
+        "window_size": min(window_size, fft_size),
+        "hop_size": round(report["hop_size"] * ratio),
+    }
+    return LogMel(**{**report, **scaled, **changes})
+
+
+def assemble(frontend: LogMel, network: nn.Module, labels: Sequence[str], clip_seconds: float) -> AudioModel:
+    """Join the parts, unless a clip has fewer frames than the network's `reach` or more than the limit."""
+    check_clip_size(frontend, clip_seconds)
+    least = (getattr(network, "reach", 1) - 1) * frontend.hop_size / frontend.sample_rate
+    if clip_seconds < least:
+        raise ModelError(f"clip_seconds is {clip_seconds:g}, but this network needs at least {least:.3f} s at this hop")
+    return AudioModel(frontend, network, labels, clip_seconds=clip_seconds)
