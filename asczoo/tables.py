@@ -29,7 +29,7 @@ SYNONYMS = {
 """The headers that each column may have, best first. Case, spaces and punctuation do not count."""
 
 _SEPARATORS = "\t,;|"
-_HEADER_SEARCH_LINES = 50
+_HEADER_SEARCH_LINES = 30
 _FORMULA_STARTS = ("=", "+", "-", "@")
 _ESCAPED_STARTS = tuple(f"'{start}" for start in _FORMULA_STARTS)
 _NO_NUMBER = {"", "na", "n/a", "nan", "null", "none"}
@@ -70,14 +70,15 @@ class Table:
 
     def text(self, name: str) -> list[str]:
         """A column as text, with accents in one Unicode form. Empty cells, and all of an absent column, are ""."""
-        return [unicodedata.normalize("NFC", cell) for cell in self.columns.get(name, [""] * len(self))]
+        cells = self.columns.get(name, [""] * len(self))
+        return cells if "".join(cells).isascii() else [unicodedata.normalize("NFC", cell) for cell in cells]
 
     def files(self, name: str = "file") -> list[str]:
         """A column of file names, with forward slashes. An empty cell is an error."""
         cells = self.columns[name]
         if not all(cells):
             raise self.error(cells.index(""), "the file name is missing.")
-        return [cell.replace("\\", "/") for cell in cells]
+        return [cell.replace("\\", "/") for cell in cells] if "\\" in "".join(cells) else cells
 
     def numbers(self, name: str) -> list[float | None]:
         """A column as finite numbers, with None for an empty cell. Reads 1.5, 1,5, "1.5 s" and 0:01.5."""
@@ -132,18 +133,24 @@ def read_table(path: str | Path, required: Sequence[str], optional: Sequence[str
     """
     path = Path(path)
     try:
-        with path.open(encoding="utf-8-sig", newline="") as file:
+        with path.open(encoding="utf-8-sig") as file:
             header = [*required, *optional]
             skipped, separator, positions = 0, "\t", {name: position for position, name in enumerate(header)}
             if headed:
                 skipped, separator, header, positions = _find_header(path, file, required, optional)
             file.seek(0)
-            lines = islice(file, skipped, None)
-            rows, cells = _read_rows(path, lines, skipped, separator, header)
+            for _ in range(skipped):
+                file.readline()
+            body = file.read()
     except UnicodeDecodeError:
         raise HeaderError(f'{path} is not UTF-8 text. Save it as "CSV UTF-8".') from None
     except OSError as error:
         raise DataError(f"Cannot read {path}: {error.strerror}.") from None
+    cells = _split_plain(body, separator, header)
+    if cells is None:
+        rows, cells = _read_rows(path, io.StringIO(body), skipped, separator, header)
+    else:
+        rows = list(range(skipped + 1, skipped + 1 + len(cells) // len(header)))
     columns = {name: _clean(cells[position :: len(header)]) for name, position in positions.items()}
     return Table(path, separator, rows, columns)
 
@@ -184,6 +191,8 @@ def _find_header(
             keys = [_key(cell) for cell in cells]
             found = {name: [keys.index(word) for word in words if word in keys] for name, words in wanted.items()}
             candidates.append((number, separator, cells, {name: at[0] for name, at in found.items() if at}))
+        if any(len(positions) == len(wanted) for *_, positions in candidates[-len(_SEPARATORS) :]):
+            break
     if not any("".join(cells).strip() for _, _, cells, _ in candidates):
         raise HeaderError(f"{path} is empty.")
     best = max(candidates, key=lambda candidate: (set(required) <= set(candidate[3]), len(candidate[3])))
@@ -197,6 +206,19 @@ def _find_header(
         if keys.count(keys[position]) > 1:
             raise DataError(f"{path}, row {number}: two columns are headed {cells[position]!r}.")
     return best
+
+
+def _split_plain(body: str, separator: str, header: list[str]) -> list[str] | None:
+    """The cells of a table as programs write it, with no quotes and nothing but full rows. None for any other."""
+    body, width = body.removesuffix("\n"), len(header)
+    cells = body.replace("\n", f"{separator}\n{separator}").split(separator)
+    ends, firsts = cells[width :: width + 1], set(cells[:: width + 1])
+    if '"' in body or len(cells) % (width + 1) != width or not len(ends) == ends.count("\n") == body.count("\n"):
+        return None
+    if header[0] in firsts or not all(first[:1].isalnum() for first in firsts):
+        return None
+    del cells[width :: width + 1]
+    return cells
 
 
 def _read_rows(
