@@ -1,6 +1,7 @@
 """Decode and resample each file once, into a memory-mapped cache."""
 
 import os
+import time
 import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
@@ -17,9 +18,9 @@ from asczoo.progress import progress_bar
 # An interrupted run loses one shard at most, and TAU needs 57 open maps rather than 230,350.
 _SHARD_FILES = 4096
 _SHARD_SOURCE_BYTES = 512 << 20
-# Threads share the interpreter lock. Processes do not, but take seconds to start.
-_MAX_THREADS = 4
-_FILES_FOR_PROCESSES = 1500
+# Threads were slower than none, as the decoder holds the interpreter lock. Processes scale, but take seconds to start.
+_TRIAL_SECONDS = 0.5
+_SECONDS_WORTH_PROCESSES = 6.0
 
 
 def decode_clips(
@@ -81,16 +82,12 @@ def _decode(
     keys: list[Stamp], folder: Path, sample_rate: int, resampler: str, progress: bool, problems: list[str]
 ) -> dict[Stamp, Samples]:
     """Decode files into new shards, and add to `problems` those that fail."""
-    import joblib
-
-    cores = joblib.cpu_count()
-    backend, jobs = ("loky", cores) if len(keys) >= _FILES_FOR_PROCESSES else ("threading", min(cores, _MAX_THREADS))
     found: dict[Stamp, Samples] = {}
     with progress_bar("Decoding", len(keys), progress) as advance:
 
         def recordings(batch: list[Stamp]) -> Iterator[tuple[Stamp, Samples]]:
-            tasks = (joblib.delayed(_load)(key[0], sample_rate, resampler) for key in batch)
-            for key, result in zip(batch, joblib.Parallel(jobs, backend, return_as="generator")(tasks), strict=True):
+            results = _load_all(batch, len(keys) - len(batch), sample_rate, resampler)
+            for key, result in zip(batch, results, strict=True):
                 advance()
                 if isinstance(result, str):
                     problems.append(result)
@@ -104,6 +101,25 @@ def _decode(
                 cause = f"Cannot write decoded audio to {folder}: {error.strerror}."
                 raise DataError(f"{cause} Set ASCZOO_CACHE to a folder with more room.") from None
     return found
+
+
+def _load_all(keys: list[Stamp], others: int, sample_rate: int, resampler: str) -> Iterator[Samples | str]:
+    """Begin in this process, and go over to all cores if its pace shows that they will finish sooner.
+
+    `others` is the number of files in other shards, which share the cost of starting the processes.
+    """
+    import av  # noqa: F401 (its import must not count as decoding time)
+
+    start = time.perf_counter()
+    for done, key in enumerate(keys):
+        elapsed = time.perf_counter() - start
+        if elapsed > _TRIAL_SECONDS and elapsed * (len(keys) - done + others) > _SECONDS_WORTH_PROCESSES * done:
+            import joblib
+
+            tasks = (joblib.delayed(_load)(path, sample_rate, resampler) for path, *_ in keys[done:])
+            yield from joblib.Parallel(-1, return_as="generator")(tasks)
+            return
+        yield _load(key[0], sample_rate, resampler)
 
 
 def _load(path: str, sample_rate: int, resampler: str) -> Samples | str:
