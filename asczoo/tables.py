@@ -35,7 +35,8 @@ _ESCAPED_STARTS = tuple(f"'{start}" for start in _FORMULA_STARTS)
 _NO_NUMBER = {"", "na", "n/a", "nan", "null", "none"}
 _SECONDS = r"(s|secs?|seconds)"
 _THOUSANDS = re.compile(r"-?[1-9]\d{0,2},\d{3}")
-_RULE = re.compile(r"[-=_:\s]*")
+_RULE = re.compile(r"[-=_:`\s]*")
+_TOTALS = frozenset({"Total", "TOTAL", "Total:", "Totals", "Grand Total", "Subtotal", "Sum", "SUM"})
 
 
 class HeaderError(DataError):
@@ -124,8 +125,8 @@ def read_table(path: str | Path, required: Sequence[str], optional: Sequence[str
     """Read the named columns of a UTF-8 table whose cells are separated by tabs, commas, semicolons or bars.
 
     A column is found under any of its `SYNONYMS`, or else under its own name. Other columns, whatever stands above
-    the header, empty rows, rules, repeats of the header and `# comments` are skipped. With `headed=False` the file
-    has no header: it is tab-separated and its columns are the named ones in order, as in Audacity's label files.
+    the header, empty rows, rules, totals, repeats of the header and `# comments` are skipped. With `headed=False` the
+    file has no header: it is tab-separated and its columns are the named ones in order, as in Audacity's label files.
 
     Raises:
         HeaderError: The file is not text, or has no header with the `required` columns.
@@ -141,7 +142,7 @@ def read_table(path: str | Path, required: Sequence[str], optional: Sequence[str
             file.seek(0)
             for _ in range(skipped):
                 file.readline()
-            body = file.read()
+            body = file.read().replace("\0", "")
     except UnicodeDecodeError:
         raise HeaderError(f'{path} is not UTF-8 text. Save it as "CSV UTF-8".') from None
     except OSError as error:
@@ -215,7 +216,7 @@ def _split_plain(body: str, separator: str, header: list[str]) -> list[str] | No
     ends, firsts = cells[width :: width + 1], set(cells[:: width + 1])
     if '"' in body or len(cells) % (width + 1) != width or not len(ends) == ends.count("\n") == body.count("\n"):
         return None
-    if header[0] in firsts or not all(first[:1].isalnum() for first in firsts):
+    if firsts & {header[0], *_TOTALS} or not all(first[:1].isalnum() for first in firsts):
         return None
     del cells[width :: width + 1]
     return cells
@@ -231,7 +232,7 @@ def _read_rows(
     try:
         for record in csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True):
             number += 1
-            if not record or record == header or (not record[0][:1].isalnum() and _is_decoration(record)):
+            if not record or record == header or _is_decoration(record):
                 continue
             if len(record) != width:
                 if "".join(record[width:]).strip():
@@ -246,7 +247,11 @@ def _read_rows(
 
 
 def _is_decoration(record: list[str]) -> bool:
-    """An empty row, a rule of dashes or a comment. A name such as "# 1.wav" is not a comment."""
+    """An empty row, a rule of dashes, a sum of the numbers above, or a comment, which "# 1.wav" is not."""
+    if record[0] in _TOTALS:
+        return not any(map(str.isalpha, "".join(record[1:])))
+    if record[0][:1].isalnum():
+        return False
     comment = record[0].startswith("# ") and not re.search(r"\.\w{3,4}$", record[0])
     return comment or _RULE.fullmatch("".join(record)) is not None
 

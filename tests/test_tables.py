@@ -29,6 +29,7 @@ def read(tmp_path):
         'sep=;\n"file";"label";\n"a.wav";"NA";\n"b c.wav";"001";\n"d.wav";"café";\n',
         "| file | label |\n|---|---|\n| a.wav | NA |\n| b c.wav | 001 |\n| d.wav | café |\n",
         "file,label\na.wav,NA\n# second day\nfile,label\nb c.wav,001,,\nd.wav,café\n",
+        "```\nfile,label,seconds\na.wav,NA,1\nb c.wav,001,2\nd.wav,café,3\nTotal,,6\n```\n",
         "file,target,category\na.wav,0,NA\nb c.wav,1,001\nd.wav,2,café\n",
     ],
 )

@@ -14,11 +14,6 @@ from asczoo.tables import Table
 _SYSTEM_PREFIXES = (".", "__MACOSX", "@eaDir", "$RECYCLE.BIN")
 
 
-def is_hidden(name: str) -> bool:
-    """Whether an operating system left this file or folder behind."""
-    return name.startswith(_SYSTEM_PREFIXES)
-
-
 def audio_files(folder: str | Path) -> list[Path]:
     """The audio files at any depth under `folder`, sorted. Hidden files and other kinds of file are left out."""
     return sorted(_walk(Path(folder), ()), key=lambda path: path.parts)
@@ -63,7 +58,7 @@ def _walk(folder: Path, ancestors: tuple[Path, ...]) -> Iterator[Path]:
     if real in ancestors:  # a link back to a folder above
         return
     try:
-        entries = [entry for entry in os.scandir(folder) if not is_hidden(entry.name)]
+        entries = [entry for entry in os.scandir(folder) if not entry.name.startswith(_SYSTEM_PREFIXES)]
     except OSError as error:
         raise DataError(f"Cannot read {folder}: {error.strerror}.") from None
     for entry in entries:

@@ -10,7 +10,7 @@ from asczoo.data import datasets
 from asczoo.data.clip import Clip
 from asczoo.data.datasets import Subset
 from asczoo.data.folders import class_folders
-from asczoo.data.locating import is_hidden, locate_files
+from asczoo.data.locating import locate_files
 from asczoo.errors import DataError
 from asczoo.tables import HeaderError, read_table
 
@@ -77,14 +77,15 @@ def _from_path(path: Path, subset: Subset) -> list[Clip]:
 
 def _label_table(folder: Path, has_class_folders: bool) -> Path | None:
     """The table that labels a folder. Beside class folders, only one with a telling name counts."""
+    files = [path for path in sorted(folder.glob("[!.]*")) if path.suffix.lower() in (".csv", ".tsv")]
+    named = [path for path in files if path.stem.lower() in _LABEL_TABLES]
+    if len(named) == 1 and not has_class_folders:
+        return named[0]  # whatever is wrong with it is worth an error
     tables = []
-    for path in sorted(folder.iterdir()):
-        is_table = path.suffix.lower() in (".csv", ".tsv") and not is_hidden(path.name)
-        if is_table and (path.stem.lower() in _LABEL_TABLES or not has_class_folders):
-            with suppress(HeaderError):
-                read_table(path, ("file", "label"))
-                tables.append(path)
-    tables = [path for path in tables if path.stem.lower() in _LABEL_TABLES] or tables
+    for path in named if named or has_class_folders else files:
+        with suppress(HeaderError):
+            read_table(path, ("file", "label"))
+            tables.append(path)
     if len(tables) > 1:
         raise DataError(f"{folder} has several tables, {tables[0].name} and {tables[1].name}. Give the path of one.")
     return tables[0] if tables else None

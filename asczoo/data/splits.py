@@ -65,7 +65,9 @@ def related_clips(clips: Sequence[Clip]) -> list[list[int]]:
         return index
 
     everything = range(len(clips))
-    links = _alike(everything, [clip.group for clip in clips]) + _alike(everything, map(_stem, clips))
+    # "Park" and "park" are more likely a slip than two places, and joining two groups can do no harm.
+    groups = [None if clip.group is None else str(clip.group).casefold().strip(" .") for clip in clips]
+    links = _alike(everything, groups) + _alike(everything, map(_stem, clips))
     # Most files differ within a few kilobytes, so only those that do not are read in full.
     for similar in _alike(everything, (_digest(clip, whole=False) for clip in clips)):
         links += _alike(similar, (_digest(clips[index], whole=True) for index in similar))
