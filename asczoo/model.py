@@ -90,6 +90,8 @@ class AudioModel(nn.Module):
         self.decoding: dict[str, Any] | None = None
         #: How a quantized model is stored, as saved in its checkpoint.
         self.quantization: dict[str, Any] | None = None
+        #: What `finetune` measured. It is not saved in the checkpoint.
+        self.report: Any = None
         output = self._probe()
         self.task: Task = "detection" if isinstance(output, Detection) else "classification"
 
@@ -119,7 +121,7 @@ class AudioModel(nn.Module):
 
     def embed(self, waveform: Tensor) -> Tensor:
         """(batch, samples) -> what the head sees, pooled to (batch, features)."""
-        head = self._find_head()
+        head = self.head
         inputs: list[Tensor] = []
         with head.register_forward_pre_hook(lambda _, arguments: inputs.append(arguments[0])):
             self(waveform)
@@ -132,7 +134,7 @@ class AudioModel(nn.Module):
         labels = _checked_labels(labels)
         if self.quantization:
             raise ModelError("a quantized model's head cannot be replaced; start from its float model")
-        head = self._find_head()
+        head = self.head
         like = next(head.parameters())
         if isinstance(head, Head):
             head.reset(len(labels))
@@ -142,12 +144,14 @@ class AudioModel(nn.Module):
             for layer in layers[layers.index(head) :]:
                 if layer is head or getattr(layer, "num_features", None) == len(self.labels):
                     _resize_outputs(layer, len(labels))
-        self.labels, self.decoding = labels, None
+        self.labels, self.decoding, self.report = labels, None, None
         # The data and licence still hold for the weights that stay; the scores and the label set do not.
         self.card = Card(data=self.card.data, license=self.card.license)
         self._probe()
 
-    def _find_head(self) -> nn.Module:
+    @property
+    def head(self) -> nn.Module:
+        """The network's `Head`, or else its last linear or convolution layer with one output a label."""
         layers = list(self.network.modules())
         heads: list[nn.Module] = [layer for layer in layers if isinstance(layer, Head)][:1]
         heads = heads or [

@@ -1,12 +1,15 @@
 """What counts as audio: the checks and the mix to mono that files and arrays share."""
 
 import numbers
+from typing import TYPE_CHECKING
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 
 from asczoo.errors import AudioError
+
+if TYPE_CHECKING:  # decoding processes start seconds sooner without torch
+    import torch
 
 Samples = NDArray[np.float32]
 
@@ -35,11 +38,11 @@ def check_channels(channels: int, name: str) -> None:
         raise AudioError(f"{name}: has {channels} channels; the limit is {MAX_CHANNELS}")
 
 
-def as_frames(array: np.ndarray | torch.Tensor, name: str) -> np.ndarray:
+def as_frames(array: "np.ndarray | torch.Tensor", name: str) -> np.ndarray:
     """View (samples,), (channels, samples) or (samples, channels) as (samples, channels)."""
-    if isinstance(array, torch.Tensor):
-        array = array.detach().cpu()
-        array = (array.float() if array.dtype == torch.bfloat16 else array).numpy()
+    if hasattr(array, "detach"):
+        tensor = array.detach().cpu()
+        array = (tensor.float() if tensor.is_floating_point() else tensor).numpy()
     if not isinstance(array, np.ndarray):
         raise AudioError(f"expected a path, a NumPy array or a tensor as audio, got {type(array).__name__}")
     if array.ndim == 1 or (array.ndim == 2 and min(array.shape) <= 1):

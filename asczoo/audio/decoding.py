@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, BinaryIO
 
 import numpy as np
 
@@ -39,12 +39,28 @@ def decode_file(path: Path) -> Iterator[tuple[np.ndarray, int]]:
         with path.open("rb") as file:
             if not file.peek(1):
                 raise AudioError(f"{path}: the file is empty")
+            if file.peek(4)[:4] == b"RIFX":
+                yield from _big_endian_wav(file, str(path))
+                return
             with av.open(file, "r", container_options=_OPEN_OPTIONS, metadata_errors="ignore") as container:
                 yield from _pieces(_frames(container, path), str(path))
     except av.FFmpegError as error:
         raise AudioError(f"{path}: cannot be decoded; it is not audio, or it is damaged or cut short") from error
     except OSError as error:
         raise AudioError(f"{path}: {(error.strerror or str(error)).lower()}") from error
+
+
+def _big_endian_wav(file: BinaryIO, name: str) -> Iterator[tuple[np.ndarray, int]]:
+    """The one ordinary format that FFmpeg does not read."""
+    import soundfile
+
+    try:
+        with soundfile.SoundFile(file) as sound:
+            check_channels(sound.channels, name)
+            for piece in sound.blocks(_PIECE_SAMPLES, dtype="float32", always_2d=True):
+                yield piece, check_sample_rate(sound.samplerate, name)
+    except soundfile.LibsndfileError as error:
+        raise AudioError(f"{name}: cannot be decoded; {error.error_string}") from error
 
 
 def _frames(container: "av.container.InputContainer", path: Path) -> Iterator["av.AudioFrame"]:

@@ -4,16 +4,19 @@ import itertools
 import os
 from collections.abc import Iterator
 from pathlib import Path
+from typing import TYPE_CHECKING, Union
 
 import numpy as np
-import torch
 
 from asczoo.audio.arrays import Samples, as_frames, check_sample_rate, to_mono
 from asczoo.audio.decoding import decode_file
 from asczoo.audio.resampling import open_resampler
 from asczoo.errors import AudioError
 
-AudioSource = str | os.PathLike[str] | np.ndarray | torch.Tensor
+if TYPE_CHECKING:
+    import torch
+
+AudioSource = Union[str, os.PathLike[str], np.ndarray, "torch.Tensor"]
 
 _PIECE_SAMPLES = 1 << 18
 

@@ -1,0 +1,23 @@
+"""Batched augmentations that run on the model's device, in `fit` or in a loop of your own."""
+
+from asczoo.augment.mixing import Mixup, Silence
+from asczoo.augment.pipeline import Augmentation, Batch, augmented_features
+from asczoo.augment.spectrogram import FreqMixStyle, SpecAugment, SpectrumModulation
+from asczoo.augment.waveform import AddNoise, Gain, ImpulseResponse, RandomMicrophone, Speed, TimeRoll
+
+__all__ = [
+    "AddNoise",
+    "Augmentation",
+    "Batch",
+    "FreqMixStyle",
+    "Gain",
+    "ImpulseResponse",
+    "Mixup",
+    "RandomMicrophone",
+    "Silence",
+    "SpecAugment",
+    "SpectrumModulation",
+    "Speed",
+    "TimeRoll",
+    "augmented_features",
+]

@@ -1,0 +1,73 @@
+"""Augmentations that change the targets along with the signal."""
+
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+
+from asczoo.augment.draws import beta, chance, partners, uniform
+from asczoo.augment.pipeline import Augmentation, Batch, Stage
+from asczoo.augment.waveform import level
+
+
+class Mixup(Augmentation):
+    """Mix each clip with another, and their targets likewise, by a Beta(`alpha`, `alpha`) weight.
+
+    Only clips with the same kind of labels are mixed.
+
+    Args:
+        alpha: 1 draws weights evenly; smaller values mostly leave one clip dominant.
+        probability: The chance that a clip is mixed, or with `per_clip=False` the whole batch.
+        stage: Where in the front end it mixes. A live teacher hears only mixes of the "waveform" stage.
+        match_levels: Bring the other waveform to the clip's level first, so that the weights say what can be heard.
+    """
+
+    def __init__(
+        self,
+        alpha: float = 0.3,
+        probability: float = 1.0,
+        per_clip: bool = True,
+        stage: Stage = "waveform",
+        match_levels: bool = False,
+    ) -> None:
+        super().__init__()
+        self.alpha, self.probability, self.per_clip = alpha, probability, per_clip
+        self.stage, self.match_levels = stage, match_levels and stage == "waveform"
+
+    def on_batch(self, batch: Batch) -> Batch:
+        signal = batch.signal
+        known = (flags for flags in (batch.labelled, batch.timed) if flags is not None)
+        other = partners(sum(known, signal.new_zeros(len(signal))))
+        share = beta(signal, self.alpha) * chance(signal, self.probability, self.per_clip)
+
+        def mixed(values: Tensor) -> Tensor:
+            return values.lerp(values[other], share.reshape(-1, *[1] * (values.ndim - 1)))
+
+        if self.match_levels:
+            levels = level(signal)
+            signal = mixed(signal / levels) * (mixed(levels) * (share.square() + (1 - share).square()).rsqrt())
+        else:
+            signal = mixed(signal)
+        return replace(
+            batch,
+            signal=signal,
+            targets=mixed(batch.targets),
+            frame_targets=None if batch.frame_targets is None else mixed(batch.frame_targets),
+            mixing=mixed(torch.eye(len(signal), device=signal.device) if batch.mixing is None else batch.mixing),
+        )
+
+
+class Silence(Augmentation):
+    """Replace clips, each with `probability`, by digital silence that is every class equally. For classifiers.
+
+    Without such examples, a network gives silence some class, and often with confidence.
+    """
+
+    def __init__(self, probability: float = 0.01) -> None:
+        super().__init__()
+        self.probability = probability
+
+    def on_batch(self, batch: Batch) -> Batch:
+        silent = uniform(batch.signal) < self.probability
+        targets = batch.targets.masked_fill(silent, 1 / batch.targets.shape[1])
+        return replace(batch, signal=batch.signal.masked_fill(silent, 0), targets=targets)

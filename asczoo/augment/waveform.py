@@ -1,0 +1,171 @@
+"""Augmentations of waveforms (batch, samples)."""
+
+import math
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from asczoo.audio import AUDIO_SUFFIXES, load_audio
+from asczoo.augment.draws import chance, uniform
+from asczoo.augment.pipeline import Augmentation
+from asczoo.errors import DataError
+
+#: A folder of audio files, or mono arrays that are at the model's rate already.
+Sounds = str | Path | Sequence[np.ndarray]
+
+
+class Gain(Augmentation):
+    """Scale each clip by a gain that is uniform from `low` to `high` dB."""
+
+    def __init__(self, low: float = -9.0, high: float = 9.0) -> None:
+        super().__init__()
+        self.low, self.high = low, high
+
+    def change(self, signal: Tensor) -> Tensor:
+        return signal * 10 ** (uniform(signal, self.low, self.high) / 20)
+
+
+class TimeRoll(Augmentation):
+    """Rotate each clip in time by up to `fraction` of its length, either way. Not for clips with timed labels."""
+
+    def __init__(self, fraction: float = 0.5) -> None:
+        super().__init__()
+        self.fraction = fraction
+
+    def change(self, signal: Tensor) -> Tensor:
+        length = signal.shape[1]
+        shifts = (uniform(signal, -self.fraction, self.fraction) * length).round().long()
+        return _spans(torch.cat([signal, signal], dim=1), shifts.flatten() % length, length)
+
+
+class Speed(Augmentation):
+    """Play each clip faster or slower, pitch and all, by a factor that is log-uniform from `low` to `high`.
+
+    The length stays: a slower clip is cut and a faster one starts over. Not for clips with timed labels.
+    """
+
+    def __init__(self, low: float = 0.83, high: float = 1.2) -> None:
+        super().__init__()
+        self.low, self.high = low, high
+
+    def change(self, signal: Tensor) -> Tensor:
+        length = signal.shape[1]
+        factors = uniform(signal, math.log(self.low), math.log(self.high)).exp()
+        # Plain linear interpolation would dull and alias the top octave, which a model then never hears as it is. So:
+        # drop what would alias, undo the interpolation's droop, and interpolate at twice the rate.
+        frequencies = torch.fft.rfftfreq(length, device=signal.device)
+        response = (frequencies * factors < 0.5) * (2 / torch.sinc(frequencies / 2) ** 2)
+        doubled = torch.fft.irfft(torch.fft.rfft(signal) * response, 2 * length)
+        # A factor with 12 binary places keeps positions exact in integers, where fp32 would jitter.
+        positions = torch.arange(length, device=signal.device) * (2 * 4096 * factors).round().long()
+        left, fraction = (positions >> 12) % (2 * length), (positions & 4095) / 4096
+        return torch.lerp(doubled.gather(1, left), doubled.roll(-1, 1).gather(1, left), fraction)
+
+
+class AddNoise(Augmentation):
+    """Add noise to clips, each with `probability`, at a signal-to-noise ratio that is uniform from `low` to `high` dB.
+
+    The noise is cut from `noises` (a folder, which needs `sample_rate`, or arrays). Without them it is synthetic, from
+    white to brown.
+    """
+
+    noises: Tensor | None
+
+    def __init__(
+        self,
+        low: float = 5.0,
+        high: float = 20.0,
+        probability: float = 0.5,
+        noises: Sounds | None = None,
+        sample_rate: int | None = None,
+    ) -> None:
+        super().__init__()
+        self.low, self.high, self.probability = low, high, probability
+        self.register_buffer("noises", None if noises is None else torch.cat(_load(noises, sample_rate)), False)
+
+    def change(self, signal: Tensor) -> Tensor:
+        length = signal.shape[1]
+        if self.noises is None:
+            # Flat below a corner, or brown noise would be nothing but rumble.
+            frequencies = torch.fft.rfftfreq(length, device=signal.device) + 0.005
+            noise = _filtered(torch.randn_like(signal), frequencies ** -uniform(signal))
+        else:
+            starts = torch.randint(len(self.noises), (len(signal), 1), device=signal.device)
+            noise = self.noises[(starts + torch.arange(length, device=signal.device)) % len(self.noises)]
+        gain = 10 ** (uniform(signal, -self.high, -self.low) / 20) * chance(signal, self.probability)
+        return torch.addcmul(signal, noise, gain * level(signal) / level(noise))
+
+
+class ImpulseResponse(Augmentation):
+    """Play clips, each with `probability`, through a random one of some microphones' impulse responses.
+
+    `responses` is a folder, which needs `sample_rate`, or arrays. A clip keeps its level and its timing.
+    """
+
+    responses: Tensor
+
+    def __init__(self, responses: Sounds, sample_rate: int | None = None, probability: float = 0.5) -> None:
+        super().__init__()
+        self.probability = probability
+        # Measured responses begin with a delay. A few samples before the peak belong to the response itself.
+        trimmed = [response[max(0, int(response.abs().argmax()) - 32) :] for response in _load(responses, sample_rate)]
+        self.register_buffer("responses", torch.nn.utils.rnn.pad_sequence(trimmed, batch_first=True), False)
+
+    def change(self, signal: Tensor) -> Tensor:
+        length = signal.shape[1]
+        chosen = self.responses[torch.randint(len(self.responses), (len(signal),), device=signal.device), :length]
+        heard = _filtered(functional.pad(signal, (0, length)), torch.fft.rfft(chosen, 2 * length))[:, :length]
+        return torch.where(chance(signal, self.probability), heard * (level(signal) / level(heard)), signal)
+
+
+class RandomMicrophone(Augmentation):
+    """Filter clips, each with `probability`, by a made-up microphone, which needs no recorded responses.
+
+    Its curve has nine points within ±`decibels` over seven octaves, a random low cut and a random high cut. A clip
+    keeps its level.
+    """
+
+    def __init__(self, decibels: float = 8.0, probability: float = 0.5) -> None:
+        super().__init__()
+        self.decibels, self.probability = decibels, probability
+
+    def change(self, signal: Tensor) -> Tensor:
+        # Octaves under the Nyquist frequency, from -8 to 0.
+        octaves = (2 * torch.fft.rfftfreq(signal.shape[1], device=signal.device)).log2().clamp(min=-8)
+        points = torch.linspace(-7, 0, 9, device=signal.device)
+        tents = (1 - (octaves.clamp(min=-7) - points[:, None]).abs() * 8 / 7).clamp(min=0)
+        curve = torch.empty(len(signal), 9, device=signal.device).uniform_(-self.decibels, self.decibels) @ tents
+        curve -= 12 * (uniform(signal, -9, -4) - octaves).clamp(min=0)
+        curve -= 24 * (octaves - uniform(signal, -1.2, 1.2)).clamp(min=0)
+        heard = _filtered(signal, 10 ** (curve / 20))
+        return torch.where(chance(signal, self.probability), heard * (level(signal) / level(heard)), signal)
+
+
+def level(signal: Tensor) -> Tensor:
+    """Each clip's root mean square, (batch, 1); never quite zero, so that it can divide."""
+    return (torch.linalg.vector_norm(signal, dim=1, keepdim=True) / math.sqrt(signal.shape[1])).clamp(min=1e-12)
+
+
+def _filtered(signal: Tensor, response: Tensor) -> Tensor:
+    return torch.fft.irfft(torch.fft.rfft(signal) * response, signal.shape[1])
+
+
+def _spans(rows: Tensor, starts: Tensor, length: int) -> Tensor:
+    return rows.unfold(1, length, 1)[torch.arange(len(rows), device=rows.device), starts]
+
+
+def _load(sounds: Sounds, sample_rate: int | None) -> list[Tensor]:
+    if isinstance(sounds, str | Path):
+        if sample_rate is None:
+            raise DataError(f"{sounds}: give the model's sample_rate to convert these files to")
+        files = sorted(Path(sounds).rglob("[!.]*"))
+        arrays: Sequence[np.ndarray] = [load_audio(f, sample_rate) for f in files if f.suffix.lower() in AUDIO_SUFFIXES]
+    else:
+        arrays = sounds
+    if not len(arrays):
+        raise DataError(f"no audio in {sounds}")
+    return [torch.tensor(np.asarray(array), dtype=torch.float32) for array in arrays]

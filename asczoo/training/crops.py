@@ -1,0 +1,134 @@
+"""From clips to batches of equal crops with their targets."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from asczoo.augment import Batch
+from asczoo.data.clip import Clip
+from asczoo.errors import DataError
+from asczoo.model import AudioModel, evaluating
+
+_BLOCK = 256
+# A classifier's crop must have this share of the energy of its clip's loud crops, or the label would not be true of it.
+_LEAST_ENERGY = 0.01
+# All audio moves to the GPU if it takes no more than this share of the free memory.
+_RESIDENT_SHARE = 0.5
+
+
+class Crops:
+    """A step's batch in two halves: `draw` on the host, then `batch` on the device, where a CUDA graph can replay it.
+
+    Clips shorter than `length` samples are followed by silence, as in `predict`.
+    """
+
+    def __init__(self, model: AudioModel, clips: Sequence[Clip], audio: Sequence[np.ndarray], length: int) -> None:
+        self.audio, self.length, self.device = audio, length, model.device
+        self.classes, self.sample_rate = len(model.labels), model.sample_rate
+        self._starts: dict[int, np.ndarray] = {}
+        numbers = {label: number for number, label in enumerate(model.labels)}
+        heard = [_classes(clip, model, numbers) for clip in clips]
+        targets = np.zeros((len(clips), len(numbers)), np.float32)
+        for row, classes in zip(targets, heard, strict=True):
+            row[classes or []] = 1
+        self.targets = self._tensor(targets)
+        self.labelled = self._tensor([float(classes is not None) for classes in heard])
+        self.frames = 0
+        if model.task == "detection":
+            with evaluating(model):
+                self.frames = model.network(model.spectrogram(self.targets.new_zeros(1, length))).frame_logits.shape[1]
+            self.timed = self._tensor([float(clip.events is not None) for clip in clips])
+            events = np.zeros((len(clips), max(1, *(len(clip.events or ()) for clip in clips)), 3), np.float32)
+            for rows, clip in zip(events, clips, strict=True):
+                for row, event in zip(rows, clip.events or (), strict=False):
+                    row[:] = numbers[event.label], event.onset, event.offset
+            self.events = self._tensor(events)
+        self.resident = self._move_audio() if self.device.type == "cuda" else None
+
+    def draw(self, indices: np.ndarray, random: np.random.Generator) -> list[Tensor]:
+        """Choose where each clip's crop starts. The tensors are on the host."""
+        starts = [
+            self._start(int(index), draw) for index, draw in zip(indices, random.random(len(indices)), strict=True)
+        ]
+        plan = torch.tensor([indices.tolist(), starts])
+        if self.resident is not None:
+            return [plan]
+        waveform = np.zeros((len(indices), self.length), np.float32)
+        for row, index, start in zip(waveform, indices, starts, strict=True):
+            crop = self.audio[index][start : start + self.length]
+            row[: len(crop)] = crop
+        return [plan, torch.from_numpy(waveform)]
+
+    def batch(self, plan: Tensor, waveform: Tensor | None = None) -> Batch:
+        """The batch for what `draw` gave, once that is on the device."""
+        indices, starts = plan
+        if waveform is None:
+            assert self.resident is not None
+            samples, offsets = self.resident
+            waveform = samples.unfold(0, self.length, 1)[offsets[indices] + starts]
+        targets, labelled = self.targets[indices], self.labelled[indices]
+        if not self.frames:
+            return Batch(waveform, targets, labelled, indices)
+        timed, frame_targets = self.timed[indices], self._frame_targets(indices, starts)
+        targets = torch.where(timed[:, None] > 0, frame_targets.amax(dim=1), targets)
+        return Batch(waveform, targets, labelled, indices, frame_targets, timed)
+
+    def _frame_targets(self, indices: Tensor, starts: Tensor) -> Tensor:
+        """(batch, frames, classes). The frames divide the crop evenly, and one is active if an event holds its centre."""
+        classes, onsets, offsets = self.events[indices, None].unbind(-1)
+        centres = (torch.arange(self.frames, device=self.device) + 0.5) * (self.length / self.frames)
+        times = ((starts[:, None] + centres) / self.sample_rate)[..., None]
+        active = ((onsets <= times) & (times < offsets)).float()
+        is_class = classes.transpose(1, 2) == torch.arange(self.classes, device=self.device)
+        return (active @ is_class.float()).clamp(max=1)
+
+    def _start(self, index: int, draw: float) -> int:
+        slack = len(self.audio[index]) - self.length
+        if slack < _BLOCK or self.frames:
+            return int(draw * (max(0, slack) + 1))
+        if index not in self._starts:
+            self._starts[index] = _blocks_with_sound(self.audio[index], self.length)
+        block, within = divmod(draw * len(self._starts[index]), 1)
+        return min(slack, int((self._starts[index][int(block)] + within) * _BLOCK))
+
+    def _move_audio(self) -> tuple[Tensor, Tensor] | None:
+        """All samples end to end, and where each clip begins; or None if they do not fit."""
+        offsets = np.cumsum([0, *(max(len(samples), self.length) for samples in self.audio)])
+        if 4 * offsets[-1] > _RESIDENT_SHARE * torch.cuda.mem_get_info(self.device)[0]:
+            return None
+        resident = torch.empty(int(offsets[-1]), device=self.device)
+        for group in np.array_split(np.arange(len(self.audio)), min(len(self.audio), offsets[-1] // 2**24 + 1)):
+            first, last = offsets[group[0]], offsets[group[-1] + 1]
+            joined = np.zeros(last - first, np.float32)
+            for index in group:
+                joined[offsets[index] - first :][: len(self.audio[index])] = self.audio[index]
+            resident[first:last] = torch.from_numpy(joined)
+        return resident, self._tensor(offsets)
+
+    def _tensor(self, values: object) -> Tensor:
+        return torch.as_tensor(values, device=self.device)
+
+
+def _classes(clip: Clip, model: AudioModel, numbers: dict[str, int]) -> list[int] | None:
+    """The numbers of the classes in a clip, or None if it is not annotated."""
+    names = None if clip.label is None else [clip.label]
+    if model.task == "detection" and (clip.events, clip.tags) != (None, None):
+        names = [event.label for event in clip.events or ()] + list(clip.tags or ())
+    for name in names or ():
+        if name not in numbers:
+            raise DataError(
+                f"the model has no label {name!r}; use asczoo.finetune, or reset_head with the data's labels"
+            )
+    return None if names is None else [numbers[name] for name in names]
+
+
+def _blocks_with_sound(samples: np.ndarray, length: int) -> np.ndarray:
+    """The blocks at which a crop of `length` samples can start and not be a pause."""
+    blocks = samples[: len(samples) // _BLOCK * _BLOCK].reshape(-1, _BLOCK)
+    total = np.cumsum(np.append(0.0, np.einsum("bs,bs->b", blocks, blocks)))
+    span = max(1, length // _BLOCK)
+    energies = total[span:] - total[:-span]
+    loud = np.quantile(energies[energies > 0], 0.9) if energies.any() else 0.0
+    return np.flatnonzero(energies >= _LEAST_ENERGY * loud).astype(np.int32)

@@ -1,0 +1,223 @@
+"""`fit`, the one training loop."""
+
+import copy
+import dataclasses
+import math
+import time
+import zlib
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import nn
+
+from asczoo.augment import Augmentation
+from asczoo.data import Clip, decode_clips, load_clips
+from asczoo.errors import DataError, TrainingError
+from asczoo.model import AudioModel, evaluating
+from asczoo.progress import progress_bar
+from asczoo.training.crops import Crops
+from asczoo.training.devices import choose_device, is_known_code, is_main_process
+from asczoo.training.history import Checkpoints, History
+from asczoo.training.losses import LossTerm, Supervised
+from asczoo.training.samplers import Sampler, Shuffled
+from asczoo.training.settings import Settings
+from asczoo.training.stepper import Stepper
+
+Validate = Callable[[AudioModel], dict[str, float]]
+
+# These say how a run computes, not what, so it may be resumed with others.
+_FREE_SETTINGS = ("device", "precision", "cuda_graph", "compile", "checkpoint_seconds", "progress")
+# Epochs can take milliseconds, so the log file is rewritten by the clock.
+_LOG_SECONDS = 2.0
+
+
+def fit(
+    model: AudioModel,
+    data: str | Path | Sequence[Clip],
+    losses: Sequence[LossTerm] | None = None,
+    *,
+    augmentations: Sequence[Augmentation] = (),
+    sampler: Sampler | None = None,
+    validate: Validate | None = None,
+    folder: str | Path | None = None,
+    settings: Settings | None = None,
+    **changes: Any,
+) -> History:
+    """Train a model in place. It ends in eval mode, on the device that it came on.
+
+    Args:
+        model: Its labels must include the data's.
+        data: A folder per class, a table, a data set's folder, or clips.
+        losses: The terms to add up; by default `Supervised()`.
+        augmentations: Applied to each batch at their stages, in this order within a stage.
+        sampler: Picks each batch; by default `Shuffled`.
+        validate: Takes the model in eval mode and returns figures for the log, such as {"accuracy": 0.8}.
+        folder: Where `checkpoint.pt` and `log.csv` go. The same call on the same folder resumes the run.
+        settings: The numbers of the run.
+        changes: Fields of `Settings` by name, such as `epochs=10`.
+    """
+    unknown = changes.keys() - {field.name for field in dataclasses.fields(Settings)}
+    if unknown:
+        raise TrainingError(f"fit has no setting {', '.join(sorted(unknown))}; see asczoo.training.Settings")
+    settings = dataclasses.replace(settings or Settings(), **changes)
+    if any(weight.dtype != torch.float32 for weight in model.parameters()):
+        raise TrainingError("only a model with fp32 weights can be trained; start from the float model")
+    device, clips = choose_device(settings.device), load_clips(data)
+    losses = list(losses or [Supervised()])
+    audio = decode_clips(clips, model.sample_rate, model.resampler)
+    length = round((settings.crop_seconds or model.clip_seconds) * model.sample_rate)
+    with _training_on(device, model, [*losses, *augmentations]):
+        crops = Crops(model, clips, audio, length)
+        if not crops.labelled.any() and all(isinstance(term, Supervised) for term in losses):
+            raise DataError(f"none of the {len(clips)} clips has labels for {model.task}")
+        stepper = Stepper(model, crops, sampler or Shuffled(len(clips)), losses, augmentations, settings)
+        checkpoints = Checkpoints(Path(folder) if folder else None, _identity(stepper), writes=stepper.rank == 0)
+        return _Run(stepper, checkpoints, validate).train()
+
+
+class _Run:
+    """Steps, with the validation, log and checkpoints between them."""
+
+    def __init__(self, stepper: Stepper, checkpoints: Checkpoints, validate: Validate | None) -> None:
+        self.stepper, self.checkpoints, self.validate = stepper, checkpoints, validate
+        self.settings, self.model = stepper.settings, stepper.model
+        self.history = History()
+        self.best_weights: dict[str, Any] | None = None
+        if state := checkpoints.last():
+            stepper.load_state_dict(state["stepper"])
+            self.history, self.best_weights = History(**state["history"]), state["best_weights"]
+
+    def train(self) -> History:
+        stepper, history, settings = self.stepper, self.history, self.settings
+        self._save()
+        saved_at = logged_at = time.monotonic()
+        note = ""
+        stepper.enter_training_mode()
+        with progress_bar("Training", stepper.total, settings.progress and is_main_process()) as advance:
+            advance(history.steps)
+            while history.steps < stepper.total and not history.stopped_early:
+                stepper.step(history.steps)
+                history.steps += 1
+                if history.steps % stepper.steps_per_epoch == 0 or history.steps == stepper.total:
+                    note = self._end_epoch()
+                    if time.monotonic() - logged_at > _LOG_SECONDS:
+                        self.checkpoints.log(history)
+                        logged_at = time.monotonic()
+                if time.monotonic() - saved_at >= settings.checkpoint_seconds:
+                    self._save()
+                    saved_at = time.monotonic()
+                advance(note=note)
+        stepper.share_statistics()
+        self._save()
+        if self.best_weights:
+            self.model.load_state_dict(self.best_weights)
+        return history
+
+    def _end_epoch(self) -> str:
+        """Add the epoch's row to the history, and return a note for the progress bar."""
+        stepper, history = self.stepper, self.history
+        terms = stepper.take_losses()
+        if not math.isfinite(sum(terms)):
+            self._give_up()
+        epoch = -(-history.steps // stepper.steps_per_epoch)
+        row = {
+            "epoch": epoch,
+            "step": history.steps,
+            "learning_rate": stepper.rate(history.steps - 1),
+            "loss": sum(terms),
+        }
+        for term, value in zip(stepper.losses, terms, strict=True):
+            row[type(term).__name__] = row.get(type(term).__name__, 0) + value
+        history.rows.append(row)
+        if self.validate and (epoch % self.settings.validate_every == 0 or history.steps == stepper.total):
+            stepper.share_statistics()
+            with evaluating(self.model):
+                row.update({name: float(value) for name, value in self.validate(self.model).items()})
+            stepper.enter_training_mode()
+            if self.settings.monitor:
+                self._keep_best(self.settings.monitor)
+        return f"epoch {epoch}, loss {row['loss']:.3f}"
+
+    def _keep_best(self, monitor: str) -> None:
+        history = self.history
+        if monitor not in history.rows[-1]:
+            raise TrainingError(f"monitor is {monitor!r}, but the figures are {', '.join(history.rows[-1])}")
+        values = np.nan_to_num([row[monitor] for row in history.rows if monitor in row], nan=-np.inf)
+        # Of equal figures the latest is kept, since it is trained longest, but a tie does not renew the patience.
+        if values[-1] == values.max():
+            history.best_epoch, self.best_weights = (
+                int(history.rows[-1]["epoch"]),
+                copy.deepcopy(self.model.state_dict()),
+            )
+        patience = self.settings.patience
+        history.stopped_early = patience is not None and len(values) - 1 - int(values.argmax()) >= patience
+
+    def _save(self) -> None:
+        if not self.stepper.is_finite():
+            self._give_up()
+        state = {"stepper": self.stepper.state_dict(), "history": vars(self.history), "best_weights": self.best_weights}
+        self.checkpoints.save(state)
+        self.checkpoints.log(self.history)
+
+    def _give_up(self) -> None:
+        state = self.checkpoints.last()
+        if state is None:
+            raise TrainingError("the model's weights are not finite, so it cannot be trained")
+        self.model.load_state_dict(state["stepper"]["model"])
+        raise TrainingError(
+            f"the loss is not finite by step {self.history.steps}; the model and its checkpoint are as at step"
+            f" {state['history']['steps']}. Try a lower learning_rate"
+        )
+
+
+@contextmanager
+def _training_on(device: torch.device, model: AudioModel, helpers: list[nn.Module]) -> Iterator[None]:
+    """Move everything to the device, and afterwards back, with the caller's random state as it was."""
+    parts, home = [model, *helpers], model.device
+    homes = [next(iter([*part.parameters(), *part.buffers()]), torch.empty(0, device=home)).device for part in parts]
+    on_cuda = device.type == "cuda"
+    tuning = torch.backends.cudnn.benchmark
+    with torch.random.fork_rng([device] if on_cuda else []), torch.cuda.device(device) if on_cuda else nullcontext():
+        try:
+            torch.backends.cudnn.benchmark = True
+            for part in parts:
+                _lay_out(part.to(device), torch.contiguous_format if device.type == "mps" else torch.channels_last)
+            with torch.enable_grad():
+                yield
+        finally:
+            torch.backends.cudnn.benchmark = tuning
+            model.eval().zero_grad()
+            for part, origin in zip(parts, homes, strict=True):
+                _lay_out(part.to(origin), torch.contiguous_format)
+
+
+def _lay_out(part: nn.Module, layout: torch.memory_format) -> None:
+    """Channels-last makes these convolutions half as fast again. A user's code may `.view` its maps, so it is left."""
+    if is_known_code([part]):
+        part.to(memory_format=layout)  # type: ignore[call-overload]
+
+
+def _identity(stepper: Stepper) -> dict[str, Any]:
+    """What must be the same for a checkpoint to be this run's."""
+    crops, model = stepper.crops, stepper.model
+    sounds = zlib.crc32(crops.targets.cpu().numpy().tobytes())
+    for samples in crops.audio[:: max(1, len(crops.audio) // 2000)]:
+        sounds = zlib.crc32(samples[:: max(1, len(samples) // 8)].tobytes(), sounds)
+    return {
+        **{name: value for name, value in vars(stepper.settings).items() if name not in _FREE_SETTINGS},
+        "clips": sounds,
+        "labels": model.labels,
+        "network": [(name, list(weight.shape)) for name, weight in model.named_parameters()],
+        "front end": getattr(model.frontend, "settings", None),
+        "losses, augmentations or sampler": [
+            (
+                type(part).__name__,
+                {name: value for name, value in vars(part).items() if type(value) in (int, float, str)},
+            )
+            for part in (*stepper.losses, *stepper.augmentations, stepper.sampler)
+        ],
+    }

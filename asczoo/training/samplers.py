@@ -1,0 +1,95 @@
+"""Which clips make each step's batch."""
+
+from collections.abc import Hashable, Sequence
+from functools import lru_cache
+from typing import Protocol
+
+import numpy as np
+
+
+class Sampler(Protocol):
+    """Picks batches. It keeps no state, so that a resumed run and every process pick the same ones."""
+
+    def __len__(self) -> int:
+        """Clips an epoch."""
+
+    def batch(self, step: int, size: int, seed: int) -> np.ndarray:
+        """The positions, (size,), of the clips of a step."""
+
+
+class Shuffled:
+    """Each of `count` clips once an epoch, in a new order each time."""
+
+    def __init__(self, count: int) -> None:
+        self.count = count
+
+    def __len__(self) -> int:
+        return self.count
+
+    def batch(self, step: int, size: int, seed: int) -> np.ndarray:
+        first, skipped = divmod(step * size, self.count)
+        epochs = range(first, first + (skipped + size - 1) // self.count + 1)
+        orders = [_permutation(self.count, seed, epoch) for epoch in epochs]
+        return np.concatenate([orders[0][skipped : skipped + size], *orders[1:]])[:size]
+
+
+class Balanced:
+    """Every class equally often, however many clips it has. `labels` has one entry a clip."""
+
+    def __init__(self, labels: Sequence[Hashable]) -> None:
+        self.count = len(labels)
+        self.members = _by_class(labels, range(len(labels)))
+
+    def __len__(self) -> int:
+        return self.count
+
+    def batch(self, step: int, size: int, seed: int) -> np.ndarray:
+        classes = Shuffled(len(self.members)).batch(step, size, seed)
+        draws = np.random.default_rng([seed, step, 1]).random(size)
+        return np.array([self.members[c][int(d * len(self.members[c]))] for c, d in zip(classes, draws, strict=True)])
+
+
+class Curriculum:
+    """Easy clips first: step i draws from the easiest min(1, `start`·`growth`^⌊i / `stage_steps`⌋) of each class.
+
+    Args:
+        scores: How easy each clip is, such as a trained model's probability for its true class.
+        labels: Each clip's class. The classes are interleaved, so that every stage has them in proportion.
+    """
+
+    def __init__(
+        self,
+        scores: Sequence[float] | np.ndarray,
+        labels: Sequence[Hashable],
+        start: float = 0.04,
+        growth: float = 1.9,
+        stage_steps: int = 100,
+    ) -> None:
+        self.start, self.growth, self.stage_steps = start, growth, stage_steps
+        members = _by_class(labels, np.argsort(-np.asarray(scores), kind="stable").tolist())
+        depths = np.concatenate([np.arange(len(clips)) / len(clips) for clips in members])
+        self.order = np.concatenate(members)[np.argsort(depths, kind="stable")]
+        self.classes = len(members)
+
+    def __len__(self) -> int:
+        return len(self.order)
+
+    def available(self, step: int) -> int:
+        """How many clips a step draws from; at least one of each class."""
+        share = np.exp(min(0.0, np.log(self.start) + step // self.stage_steps * np.log(self.growth)))
+        return max(self.classes, round(share * len(self.order)))
+
+    def batch(self, step: int, size: int, seed: int) -> np.ndarray:
+        return self.order[Shuffled(self.available(step)).batch(step, size, seed)]
+
+
+@lru_cache(maxsize=8)
+def _permutation(count: int, seed: int, epoch: int) -> np.ndarray:
+    return np.random.default_rng([seed, epoch, count, 2]).permutation(count)
+
+
+def _by_class(labels: Sequence[Hashable], order: Sequence[int]) -> list[list[int]]:
+    members: dict[Hashable, list[int]] = {}
+    for position in order:
+        members.setdefault(labels[position], []).append(position)
+    return list(members.values())

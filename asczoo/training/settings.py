@@ -1,0 +1,132 @@
+"""The numbers of a training run, and the optimizer and schedule that they describe."""
+
+import math
+from dataclasses import dataclass
+from typing import Literal
+
+import torch
+from torch import nn
+
+from asczoo.errors import TrainingError
+
+_CHOICES = {
+    "optimizer": ("adamw", "adam", "sgd"),
+    "schedule": ("cosine", "constant", "step", "ramp"),
+    "precision": ("auto", "fp32", "bf16"),
+}
+
+
+@dataclass(frozen=True)
+class Settings:
+    """How `fit` trains.
+
+    Attributes:
+        epochs: Passes over the data, one crop of each clip a pass.
+        steps: The length of the run in batches; it overrides `epochs`.
+        batch_size: Clips a step, over all processes together.
+        crop_seconds: The length of a training example. None is the model's `clip_seconds`.
+        optimizer: AdamW, Adam, or SGD with momentum 0.9.
+        learning_rate: The peak rate.
+        body_rate: A factor on the rate of everything but the head.
+        weight_decay: Applied to matrices and kernels, not to biases and norms.
+        max_gradient_norm: Longer gradients are scaled down to this. None leaves them.
+        schedule: After a linear warm-up, "cosine" falls to zero, "constant" stays, and "step" is multiplied by
+            `decay_factor` every `decay_epochs`. "ramp" warms up along exp(−5(1 − t)²) and then stays.
+        warmup: The share of the run that warms up.
+        warmup_steps: The warm-up in batches; it overrides `warmup`.
+        frozen_statistics: Whether batch norms keep their running statistics, which suits very little data.
+        validate_every: Epochs between validations.
+        monitor: The validation figure whose highest value picks the final weights. None keeps the last weights.
+        patience: Stop after this many validations without a higher `monitor`.
+        seed: With the step number, it fixes every random draw.
+        device: "auto" takes CUDA, then MPS, then the CPU.
+        precision: Of the network's arithmetic. "auto" is bf16 on a GPU that has it and fp32 elsewhere.
+        cuda_graph: Replay each step as one CUDA graph. That freezes any Python logic in it, so None does it only when
+            every module involved is asczoo's or torch's.
+        compile: Pass the network through `torch.compile`. It pays on a GPU in runs of several minutes.
+        checkpoint_seconds: Time between checkpoints.
+        progress: Whether to show a progress bar on a terminal.
+    """
+
+    epochs: int = 50
+    steps: int | None = None
+    batch_size: int = 32
+    crop_seconds: float | None = None
+    optimizer: Literal["adamw", "adam", "sgd"] = "adamw"
+    learning_rate: float = 0.005
+    body_rate: float = 1.0
+    weight_decay: float = 0.01
+    max_gradient_norm: float | None = None
+    schedule: Literal["cosine", "constant", "step", "ramp"] = "cosine"
+    warmup: float = 0.05
+    warmup_steps: int | None = None
+    decay_factor: float = 0.9
+    decay_epochs: int = 2
+    frozen_statistics: bool = False
+    validate_every: int = 1
+    monitor: str | None = None
+    patience: int | None = None
+    seed: int = 0
+    device: str = "auto"
+    precision: Literal["auto", "fp32", "bf16"] = "auto"
+    cuda_graph: bool | None = None
+    compile: bool = False
+    checkpoint_seconds: float = 60.0
+    progress: bool = True
+
+    def __post_init__(self) -> None:
+        for name, choices in _CHOICES.items():
+            if getattr(self, name) not in choices:
+                raise TrainingError(f"{name} is {getattr(self, name)!r}; choose from {', '.join(choices)}")
+        for name in (
+            "epochs",
+            "steps",
+            "batch_size",
+            "crop_seconds",
+            "learning_rate",
+            "validate_every",
+            "decay_epochs",
+        ):
+            if getattr(self, name) is not None and not getattr(self, name) > 0:
+                raise TrainingError(f"{name} is {getattr(self, name)}; it must be over 0")
+        for name in ("seed", "weight_decay", "body_rate", "warmup"):
+            if not getattr(self, name) >= 0:
+                raise TrainingError(f"{name} is {getattr(self, name)}; it must be 0 or more")
+
+    def total_steps(self, steps_per_epoch: int) -> int:
+        """The length of the run."""
+        return self.steps or self.epochs * steps_per_epoch
+
+    def rate_at(self, step: int, steps_per_epoch: int) -> float:
+        """The learning rate of a step, counted from 0."""
+        total = self.total_steps(steps_per_epoch)
+        warmup = round(self.warmup * total) if self.warmup_steps is None else self.warmup_steps
+        if step < warmup:
+            risen = (step + 1) / warmup
+            factor = math.exp(-5 * (1 - risen) ** 2) if self.schedule == "ramp" else risen
+        elif self.schedule == "cosine":
+            factor = 0.5 + 0.5 * math.cos(math.pi * (step - warmup) / (total - warmup))
+        elif self.schedule == "step":
+            factor = self.decay_factor ** (step // (self.decay_epochs * steps_per_epoch))
+        else:
+            factor = 1.0
+        return self.learning_rate * factor
+
+
+def build_optimizer(settings: Settings, weights: list[nn.Parameter], head: nn.Module | None) -> torch.optim.Optimizer:
+    """The optimizer, with a "factor" on the rate in each group. On CUDA its rates are tensors that a graph can read."""
+    on_cuda = weights[0].is_cuda
+    in_head = set(weights if head is None else head.parameters())
+    members: dict[tuple[float, float], list[nn.Parameter]] = {}
+    for weight in weights:
+        decay = settings.weight_decay if weight.squeeze().ndim > 1 else 0.0
+        members.setdefault((1.0 if weight in in_head else settings.body_rate, decay), []).append(weight)
+    groups = [
+        {"params": group, "factor": factor, "weight_decay": decay, "lr": group[0].new_zeros(()) if on_cuda else 0.0}
+        for (factor, decay), group in members.items()
+    ]
+    if settings.optimizer == "sgd":
+        return torch.optim.SGD(groups, momentum=0.9, fused=True)
+    return (torch.optim.AdamW if settings.optimizer == "adamw" else torch.optim.Adam)(
+        groups, fused=True, capturable=on_cuda
+    )

@@ -1,0 +1,148 @@
+"""One update of the weights."""
+
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, distributed, nn
+
+from asczoo.augment import Augmentation, augmented_features
+from asczoo.blocks.heads import Detection
+from asczoo.errors import TrainingError
+from asczoo.model import AudioModel
+from asczoo.training.crops import Crops
+from asczoo.training.devices import Replay, is_known_code, join_processes
+from asczoo.training.losses import LossTerm, Step
+from asczoo.training.samplers import Sampler
+from asczoo.training.settings import Settings, build_optimizer
+
+
+class Stepper:
+    """Trains a model that is on its device already. A step depends only on its number and on `state_dict()`."""
+
+    def __init__(
+        self,
+        model: AudioModel,
+        crops: Crops,
+        sampler: Sampler,
+        losses: Sequence[LossTerm],
+        augmentations: Sequence[Augmentation],
+        settings: Settings,
+    ) -> None:
+        self.model, self.crops, self.sampler, self.settings = model, crops, sampler, settings
+        self.losses, self.augmentations = losses, augmentations
+        self.device = device = model.device
+        self.rank, self.processes = join_processes(device)
+        if settings.batch_size % self.processes:
+            raise TrainingError(f"batch_size {settings.batch_size} does not divide among {self.processes} processes")
+        self.steps_per_epoch = -(-len(sampler) // settings.batch_size)
+        self.total = settings.total_steps(self.steps_per_epoch)
+        self.weights = [weight for weight in model.parameters() if weight.requires_grad]
+        self.optimizer = build_optimizer(settings, self.weights, None if settings.body_rate == 1 else model.head)
+        self.number = torch.zeros((), device=device)
+        #: Each term's sum since `take_losses`, then the number of steps. Reading it makes the host wait.
+        self.sums = torch.zeros(len(losses) + 1, device=device)
+        on_cuda = device.type == "cuda"
+        has_bf16 = on_cuda and torch.cuda.is_bf16_supported(including_emulation=False)
+        self.bf16 = has_bf16 if settings.precision == "auto" else settings.precision == "bf16"
+
+        self.network: Callable[[Tensor], Any] = model.network
+        if self.processes > 1:
+            if any(weight.requires_grad for weight in model.frontend.parameters()):
+                raise TrainingError("a trainable front end cannot be shared among processes; move it into the network")
+            self.network = nn.parallel.DistributedDataParallel(model.network)
+        if settings.compile:
+            self.network = torch.compile(self.network, dynamic=False)
+        replay = is_known_code([model, *losses, *augmentations]) if settings.cuda_graph is None else settings.cuda_graph
+        self.replay = Replay(self._update, device) if replay and on_cuda and self.processes == 1 else None
+
+    def enter_training_mode(self) -> None:
+        """Set the modes, at the start and after each validation."""
+        for part in (self.model, *self.losses, *self.augmentations):
+            part.train()
+        for module in self.model.modules():
+            if self.settings.frozen_statistics and getattr(module, "track_running_stats", False):
+                module.eval()
+
+    def rate(self, step: int) -> float:
+        """The learning rate of a step."""
+        return self.settings.rate_at(step, self.steps_per_epoch)
+
+    def step(self, number: int) -> None:
+        """Draw, augment and learn from the batch of this step."""
+        settings = self.settings
+        random = np.random.default_rng([settings.seed, number, self.rank, 3])
+        _seed_torch(self.device, int(random.integers(2**62)))
+        self.number.fill_(number)
+        for group in self.optimizer.param_groups:
+            rate = self.rate(number) * group["factor"]
+            group["lr"] = group["lr"].fill_(rate) if isinstance(group["lr"], Tensor) else rate
+        indices = self.sampler.batch(number, settings.batch_size, settings.seed)[self.rank :: self.processes]
+        drawn = self.crops.draw(indices, random)
+        if self.replay:
+            self.replay(*drawn)
+        else:
+            self._update(*(tensor.to(self.device) for tensor in drawn))
+
+    def take_losses(self) -> list[float]:
+        """Each term's mean, over all processes, since the last call."""
+        if self.processes > 1:
+            distributed.all_reduce(self.sums)
+        means = (self.sums[:-1] / self.sums[-1]).tolist()
+        self.sums.zero_()
+        return means
+
+    def share_statistics(self) -> None:
+        """Give every process the first one's running statistics, so that all validate and end with the same model."""
+        for buffer in self.model.network.buffers() if self.processes > 1 else ():
+            distributed.broadcast(buffer, 0)
+
+    def is_finite(self) -> bool:
+        """Whether the losses so far and the weights are all numbers."""
+        return bool(torch.nn.utils.get_total_norm([self.sums, *self.weights]).isfinite())
+
+    def state_dict(self) -> dict[str, Any]:
+        """Everything that the steps so far have changed; the tensors are live."""
+        return {
+            "model": self.model.state_dict(),
+            "losses": [term.state_dict() for term in self.losses],
+            "optimizer": self.optimizer.state_dict()["state"],
+            "sums": self.sums,
+        }
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        """Go on from a `state_dict()`, which may come from another device."""
+        self.model.load_state_dict(state["model"])
+        for term, saved in zip(self.losses, state["losses"], strict=True):
+            term.load_state_dict(saved)
+        self.optimizer.load_state_dict({**self.optimizer.state_dict(), "state": state["optimizer"]})
+        self.sums.copy_(state["sums"])
+
+    def _autocast(self) -> AbstractContextManager[Any]:
+        return torch.autocast(self.device.type, torch.bfloat16, self.bf16, cache_enabled=False)
+
+    def _update(self, *drawn: Tensor) -> None:
+        self.optimizer.zero_grad()
+        batch = augmented_features(self.model, self.crops.batch(*drawn), self.augmentations)
+        with self._autocast():
+            output = self.network(batch.signal)
+        output = Detection(*(part.float() for part in output)) if isinstance(output, Detection) else output.float()
+        step = Step(self.model, batch, output, self.number, self.total, self._autocast)
+        terms = torch.stack([term(step) for term in self.losses])
+        terms.sum().backward()
+        if self.settings.max_gradient_norm:
+            nn.utils.clip_grad_norm_(self.weights, self.settings.max_gradient_norm)
+        self.optimizer.step()
+        with torch.no_grad():
+            self.sums += nn.functional.pad(terms, (0, 1), value=1)
+            for term in self.losses:
+                term.after_step(step)
+
+
+def _seed_torch(device: torch.device, seed: int) -> None:
+    # Not torch.manual_seed, which also records a stack trace for every back end that is not in use.
+    torch.default_generator.manual_seed(seed)
+    if device.type != "cpu":
+        torch.get_device_module(device).manual_seed(seed)
