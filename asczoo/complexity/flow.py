@@ -1,0 +1,54 @@
+"""What follows from the flow of data in a recorded pass: peak memory, and which norms can be folded."""
+
+from collections import Counter
+from itertools import accumulate
+
+from torch import nn
+
+from asczoo.complexity.recorder import Recorder
+
+
+def peak_activation_bytes(recording: Recorder, float_width: int | None = None) -> int:
+    """The most memory in use at once if each activation is freed after its last use.
+
+    Activations are the tensors that depend on the input, the input included. `float_width` replaces their width.
+    """
+    born = dict.fromkeys(recording.inputs, 0)
+    freed = dict(born)
+    for time, step in enumerate(recording.steps):
+        for value in step.writes:
+            born.setdefault(value, time)
+        # Further results count only if they are read: many exist for the backward pass alone.
+        freed.update(dict.fromkeys(step.reads + step.writes[:1], time))
+    freed.update(dict.fromkeys(recording.outputs, len(recording.steps)))
+
+    changes = [0] * (len(recording.steps) + 2)
+    for value, time in freed.items():
+        if value.from_input:
+            width = float_width if float_width and value.dtype.is_floating_point else value.dtype.itemsize
+            changes[born[value]] += value.elements * width
+            changes[time + 1] -= value.elements * width
+    return max(accumulate(changes))
+
+
+def find_folds(network: nn.Module, recording: Recorder) -> dict[str, str]:
+    """Layer path -> path of the BatchNorm that alone reads its output, for layers and norms that are used once."""
+    modules = dict(network.named_modules())
+    readers = Counter([value for step in recording.steps for value in step.reads] + recording.outputs)
+    producers = {step.writes[0]: step for step in recording.steps if step.macs and step.writes}
+    folds = {}
+    for step in recording.steps:
+        producer = producers.get(step.reads[0]) if step.operator == "aten::batch_norm" else None
+        if producer is None or readers[step.reads[0]] > 1:
+            continue
+        if (producer.shape, producer.strides[-1:]) != (step.shape, step.strides[:1]):
+            continue  # the norm reads a view with other channels
+        layer, norm = modules[producer.layer], modules[step.layer]
+        has_channels = isinstance(layer, nn.Conv1d | nn.Conv2d | nn.Conv3d) or (
+            isinstance(layer, nn.Linear) and len(step.shape) == 2
+        )
+        if has_channels and isinstance(norm, nn.modules.batchnorm._BatchNorm) and norm.running_mean is not None:
+            own = [recording.value(tensor) for tensor in (*layer.parameters(), norm.running_mean)]
+            if recording.value(layer.weight) in producer.reads and all(readers[value] == 1 for value in own):  # type: ignore[arg-type]
+                folds[producer.layer] = step.layer
+    return folds

@@ -1,0 +1,234 @@
+"""Watch one forward pass, operator by operator."""
+
+import re
+import threading
+import weakref
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
+from functools import partial
+from math import prod
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from asczoo.complexity.operators import Call, Operator, decompose, describe, sums_an_index
+from asczoo.complexity.tensors import is_plain, memory_of, tensors_in
+
+_WEIGHT_ARGUMENT = re.compile(r"weight|bias(?<!attn_bias)|params|^[wb]_[ih]h$")
+_NOT_AN_OPERAND = re.compile(r"mask|attn_bias|^[hc]x_?$|batch_sizes")
+_READS_ONLY_THE_SHAPE = re.compile(r"aten::(\w+_like|new_\w+|sym_\w+|is_\w+)")
+
+
+@dataclass(eq=False)
+class Value:
+    """One block of memory, shared by a tensor and its views."""
+
+    memory: weakref.ref[Any]
+    elements: int
+    dtype: torch.dtype
+    from_input: bool = False
+    sources: frozenset["Value"] = frozenset()  # the constants that it was computed from since the last product
+    constant: Tensor | None = None  # set if it was there before the pass
+    blank: bool = False  # allocated, and not yet written by any operator
+
+
+@dataclass
+class Step:
+    """One operator call that is more than a view."""
+
+    operator: str
+    layer: str
+    reads: list[Value]
+    writes: list[Value]
+    shape: tuple[int, ...] = ()
+    strides: tuple[tuple[int, ...], ...] = ()  # of the first argument and the result
+    macs: int = 0
+    weights: set[Value] = field(default_factory=set)
+    packed: list[Any] = field(default_factory=list)
+
+
+class Recorder(TorchDispatchMode):
+    """The operators that a forward pass runs, their cost, and the flow of data between them."""
+
+    supports_higher_order_operators = True
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.steps: list[Step] = []
+        self.inputs: list[Value] = []
+        self.outputs: list[Value] = []
+        self.uncounted: dict[tuple[str, str], None] = {}  # (what, layer), in order of appearance
+        self.transforms: Counter[int] = Counter()  # Fourier transforms by length
+        self.shapes: dict[str, tuple[int, ...]] = {}  # of each module's output, in order of first call
+        self.needs_autograd = False
+        self._values: dict[int, Value] = {}
+        self._layers = [""]
+        self._detached: list[tuple[torch.UntypedStorage, str]] = []
+        self._padded_length = 0
+        self._thread = threading.get_ident()
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        return False  # skipping means importing the compiler, which takes seconds; compilation is off anyway
+
+    def record(self, network: nn.Module, run: Callable[[], Any], inputs: Any, autograd: bool = False) -> Any:
+        """Call `run`, a forward pass of `network` on `inputs`, and return its result."""
+        self.inputs = [self._create(tensor, from_input=True) for tensor in tensors_in(inputs)]
+        with ExitStack() as stack:
+            stack.enter_context(self._following(network))
+            if not autograd:
+                # Autograd splits a GRU into thousands of small operators before we can see it.
+                stack.enter_context(torch._C._AutoDispatchBelowAutograd())
+            stack.enter_context(self)
+            result = run()
+        self.outputs = [self.value(tensor) for tensor in tensors_in(result)]
+        self._check_written(self.outputs)
+        for storage, layer in self._detached:
+            if not storage.resizable():  # the only mark that Tensor.numpy() leaves
+                self.uncounted["work on data handed to NumPy", layer] = None
+        return result
+
+    def value(self, tensor: Tensor) -> Value:
+        """The record of a tensor's memory. Memory that no operator has made is a constant."""
+        value = self._find(tensor)
+        if value is None:
+            value = self._create(tensor)
+            value.constant, value.sources = tensor, frozenset([value])
+        return value
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        self.needs_autograd |= torch.is_grad_enabled() or torch.autograd.forward_ad._current_level >= 0
+        if not isinstance(func, torch._ops.OpOverload):
+            return self._higher_order(func, args, kwargs)
+        operator = describe(func)
+        tensors = list(tensors_in((*args, *kwargs.values())))
+        if operator.composite and not any(tensor.is_nested for tensor in tensors):
+            first = len(self.steps)
+            with self:
+                result = decompose(func, args, kwargs)
+            parts = self.steps[first:]
+            if operator.name == "aten::einsum" and parts and sums_an_index(args[0]):
+                # Torch turns a sum over one element into a plain multiplication.
+                parts[-1].macs += 0 if any(part.macs for part in parts) else result.numel()
+            return result
+        reads = [self.value(tensor) for tensor in tensors]
+        result = func(*args, **kwargs)
+        self._note(operator, dict(zip(operator.argument_names, args, strict=False)) | kwargs, reads, result)
+        return result
+
+    def _higher_order(self, func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """An operator that takes functions, such as torch.cond."""
+        if func.name() == "cond":
+            predicate, if_true, if_false, operands = args
+            with self:
+                return (if_true if predicate else if_false)(*operands)
+        reads = [self.value(tensor) for tensor in tensors_in(args)]
+        result = func(*args, **kwargs)
+        self._note(Operator(func.name(), (), (), formula=None, composite=False, suspect=True), {}, reads, result)
+        return result
+
+    def _note(self, operator: Operator, arguments: dict[str, Any], reads: list[Value], result: Any) -> None:
+        results = list(tensors_in(result))
+        writes = [self.value(tensor) for name in operator.written for tensor in tensors_in(arguments.get(name))]
+        writes += [self._create(tensor) for tensor in results if self._find(tensor) is None]
+        if operator.name == "aten::detach" and reads[0].from_input:
+            storage = memory_of(results[0])
+            if isinstance(storage, torch.UntypedStorage) and storage.resizable():
+                self._detached.append((storage, self._layers[-1]))
+        if not writes and not operator.suspect:
+            return
+        if _READS_ONLY_THE_SHAPE.fullmatch(operator.name):
+            reads = []
+        self._check_written([value for value in reads if value not in writes])
+        step = Step(operator.name, self._layers[-1], reads, writes)
+        self.steps.append(step)
+        ends = [next(iter(arguments.values()), None), *results[:1]]
+        step.strides = tuple(end.stride() for end in ends if isinstance(end, Tensor) and is_plain(end))
+        self._count(step, operator, arguments, results)
+        self._find_weights(step, arguments, is_product=operator.formula is not None)
+
+        from_input = any(value.from_input for value in reads)
+        sources = frozenset().union(*(value.sources for value in reads)) - step.weights
+        for value in writes:
+            value.from_input = from_input
+            value.sources = frozenset() if operator.formula else sources if reads else frozenset([value])
+            value.blank = "empty" in operator.name and value.elements > 0
+
+    def _count(self, step: Step, operator: Operator, arguments: dict[str, Any], results: list[Tensor]) -> None:
+        if operator.name == "aten::_nested_tensor_from_mask":
+            self._padded_length = arguments["t"].shape[1]
+        elif operator.name == "aten::to_padded_tensor":
+            self._padded_length = 0
+        elif operator.name.startswith("aten::_fft_"):
+            signal = results[0] if operator.name.endswith("c2r") else arguments["self"]
+            length = prod(signal.shape[axis] for axis in arguments["dim"])
+            self.transforms[length] += signal.numel() // length
+        macs = None
+        if results:
+            call = Call(operator.name, arguments, results[0], self._padded_length)
+            step.shape = call.shape(call.output)
+            macs = operator.formula(call) if operator.formula else None
+        if macs is not None:
+            step.macs = macs
+        elif operator.suspect:
+            self.uncounted[f"operator {operator.name}", step.layer] = None
+
+    def _find_weights(self, step: Step, arguments: dict[str, Any], is_product: bool) -> None:
+        """Note the constants behind each argument that is called a weight, or is a fixed operand of a product."""
+        for name, argument in arguments.items():
+            items = argument if isinstance(argument, list | tuple) else [argument]
+            step.packed += [item for item in items if isinstance(item, torch.ScriptObject)]
+            # Attention hands its mask to baddbmm as the term to add.
+            is_mask = _NOT_AN_OPERAND.search(name) or (name == "self" and "baddbmm" in step.operator)
+            for item in items:
+                if isinstance(item, Tensor):
+                    value = self.value(item)
+                    if _WEIGHT_ARGUMENT.search(name) or (is_product and not is_mask and not value.from_input):
+                        step.weights |= value.sources
+        if step.packed:
+            step.weights.clear()  # quantized cells are also handed a spare copy of their packed biases
+
+    def _check_written(self, values: list[Value]) -> None:
+        if any(value.blank for value in values):
+            self.uncounted["a result written by code outside torch's operators", self._layers[-1]] = None
+
+    def _find(self, tensor: Tensor) -> Value | None:
+        memory = memory_of(tensor)
+        value = self._values.get(id(memory))
+        return value if value is not None and value.memory() is memory else None  # ids are reused
+
+    def _create(self, tensor: Tensor, from_input: bool = False) -> Value:
+        memory = memory_of(tensor)
+        elements = memory.nbytes() // tensor.element_size() if isinstance(memory, torch.UntypedStorage) else None
+        value = Value(weakref.ref(memory), elements or tensor.numel(), tensor.dtype, from_input)
+        self._values[id(memory)] = value
+        return value
+
+    @contextmanager
+    def _following(self, network: nn.Module) -> Iterator[None]:
+        """Keep track of which module is running. TorchScript takes no hooks; its work is placed by its weights."""
+        with ExitStack() as hooks:
+            for name, module in network.named_modules():
+                if not isinstance(module, torch.jit.ScriptModule):
+                    hooks.enter_context(module.register_forward_pre_hook(partial(self._enter, name), prepend=True))
+                    hooks.enter_context(module.register_forward_hook(partial(self._leave, name), always_call=True))
+            yield
+
+    def _enter(self, name: str, module: nn.Module, args: Any) -> None:
+        if threading.get_ident() == self._thread:
+            self._layers.append(name)
+            self.shapes.setdefault(name, ())
+        else:
+            self.uncounted["work in another thread", name] = None
+
+    def _leave(self, name: str, module: nn.Module, args: Any, output: Any) -> None:
+        if threading.get_ident() == self._thread and len(self._layers) > 1:
+            self._layers.pop()
+            first = next(tensors_in(output), None)
+            if first is not None and not first.is_nested:
+                self.shapes[name] = tuple(first.shape)

@@ -1,0 +1,181 @@
+"""The result of an audit, and its verdict."""
+
+import json
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from asczoo.complexity import rendering
+from asczoo.complexity.budget import Budget
+from asczoo.complexity.peers import Opinion
+from asczoo.errors import BudgetExceeded, ModelError
+
+
+@dataclass(frozen=True)
+class Layer:
+    """One module's own share, without its children's. Shared weights go to the first module that holds them."""
+
+    name: str
+    kind: str
+    output_shape: tuple[int, ...]
+    macs: int
+    params: int
+    param_bytes: int
+
+
+@dataclass(frozen=True)
+class FrontendCost:
+    """The front end's cost, which no budget includes.
+
+    Attributes:
+        macs: Its matrix products and convolutions, as they run on the model's device.
+        transforms: The number of Fourier transforms, by length.
+        transform_flops: Their floating-point operations, estimated as 2.5·N·log2(N) each.
+        params: Its learned weights, if it has any.
+        peak_activation_bytes: As for the network.
+        uncounted: As for the network.
+    """
+
+    macs: int
+    transforms: dict[int, int]
+    transform_flops: int
+    params: int
+    peak_activation_bytes: int
+    uncounted: tuple[str, ...]
+
+
+@dataclass(frozen=True, repr=False)
+class Report:
+    """What a network costs. Print it, show it in a notebook, or take `to_dict()`.
+
+    Attributes:
+        name: The model's name or class.
+        input: What was counted, in words.
+        macs: Multiply-accumulates of convolutions and matrix products, dense.
+        params: Distinct stored weights and biases, used or not. Buffers are not among them.
+        param_bytes: Their bytes, with quantization scales and buffers used as weights; at `precision` if one was given.
+        dcase_macs: torchinfo's count, or None if it fails.
+        dcase_failure: Why it failed.
+        layers: The modules that work or store something, in order of use. Their figures add up to the totals.
+        peak_activation_bytes: The most memory that activations take at once.
+        statistics_bytes: Running statistics of norms, which are not in `param_bytes`.
+        other_buffer_bytes: Buffers that are neither weights nor statistics, which are not in it either.
+        buffer_weights: How many values in buffers and plain tensors are used as weights.
+        is_int8: Whether all kernels and weight matrices take eight bits or fewer.
+        uncounted: Work or weights that could not be counted. With any, the figures are lower bounds.
+        frontend: The front end's cost, for an `AudioModel`.
+        precision: The storage that was asked about, or None for the network as it is.
+        bytes_by_precision: What `param_bytes` would be in "fp32", "fp16" and "int8".
+        budget: The limits that it was checked against.
+        peers: Other counters' figures, with `compare=True`.
+    """
+
+    name: str
+    input: str
+    macs: int
+    params: int
+    param_bytes: int
+    dcase_macs: int | None
+    dcase_failure: str | None
+    layers: tuple[Layer, ...]
+    peak_activation_bytes: int
+    statistics_bytes: int
+    other_buffer_bytes: int
+    buffer_weights: int
+    is_int8: bool
+    uncounted: tuple[str, ...]
+    frontend: FrontendCost | None
+    precision: str | None
+    bytes_by_precision: dict[str, int]
+    budget: Budget | None
+    peers: dict[str, Opinion]
+
+    @property
+    def fits(self) -> bool | None:
+        """True only if the network is shown to be within every limit. None without a budget."""
+        return None if self.budget is None else not self.problems
+
+    @property
+    def problems(self) -> list[str]:
+        """Why it does not fit, a sentence for each reason."""
+        if self.budget is None:
+            return []
+        return self._excesses(self.budget) + self._doubts(self.budget)
+
+    @property
+    def verdict(self) -> str | None:
+        """Whether it fits, in one line. None without a budget."""
+        if self.budget is None:
+            return None
+        outcome = "fits" if self.fits else "does not fit" if self._excesses(self.budget) else "cannot be shown to fit"
+        return f"{self.name} {outcome} {self.budget.name}" + (f" in {self.precision}" if self.precision else "")
+
+    def enforce(self) -> None:
+        """Raise `BudgetExceeded` unless the network fits."""
+        if self.budget is None:
+            raise ModelError("there is no budget to enforce; pass one, as in audit(model, budget=asczoo.DCASE2024)")
+        if not self.fits:
+            raise BudgetExceeded(rendering.plain(f"{self.verdict}. {' '.join(self.problems)}"))
+
+    def to_dict(self) -> dict[str, Any]:
+        """Every field, with `fits`, `verdict` and `problems`, as plain data."""
+        return asdict(self) | {"fits": self.fits, "verdict": self.verdict, "problems": self.problems}
+
+    def to_json(self) -> str:
+        """`to_dict()` as JSON text."""
+        return json.dumps(self.to_dict(), indent=1)
+
+    def __repr__(self) -> str:
+        return rendering.as_text(self)
+
+    def _repr_html_(self) -> str:
+        return rendering.as_html(self)
+
+    def _excesses(self, budget: Budget) -> list[str]:
+        found = []
+        if _is_over(self.param_bytes, budget.max_bytes):
+            excess = _excess(self.param_bytes, budget.max_bytes, "bytes")
+            found.append(f"{excess}; {self._costliest('param_bytes')}. {self._advice(budget)}")
+        if _is_over(self.params + self.buffer_weights, budget.max_params):
+            excess = _excess(self.params + self.buffer_weights, budget.max_params, "weights")
+            found.append(f"{excess}, at any precision; {self._costliest('params')}.")
+        if budget.int8 and not self.is_int8:
+            found.append(f"The weights must be stored in INT8, and are not. {self._advice(budget)}")
+        official_is_over = budget.official and _is_over(self.dcase_macs or 0, budget.max_macs)
+        if _is_over(self.macs, budget.max_macs):
+            found.append(f"{_excess(self.macs, budget.max_macs, 'MACs')}, at any precision; {self._costliest('macs')}.")
+            if budget.official and self.dcase_macs is not None and not official_is_over:
+                found[-1] += f" It meets this limit only by the official count, torchinfo's {self.dcase_macs:,}."
+        elif official_is_over:
+            excess = _excess(self.dcase_macs or 0, budget.max_macs, "MACs by the official count (torchinfo)")
+            found.append(f"{excess}, at any precision; {self._costliest('macs')}.")
+        return found
+
+    def _doubts(self, budget: Budget) -> list[str]:
+        found = [f"Not counted: {item}." for item in self.uncounted]
+        if budget.official and self.dcase_macs is None:
+            found.append(f"The official count is missing, as torchinfo failed ({self.dcase_failure}).")
+        return found
+
+    def _costliest(self, figure: str) -> str:
+        costs = sorted(self.layers, key=lambda layer: -getattr(layer, figure))[:3]
+        return "most in " + ", ".join(f"{layer.name or layer.kind} ({getattr(layer, figure):,})" for layer in costs)
+
+    def _advice(self, budget: Budget) -> str:
+        options = [
+            f"{precision} ({size:,} bytes)"
+            for precision, size in self.bytes_by_precision.items()
+            if not _is_over(size, budget.max_bytes) and (precision == "int8" or not budget.int8)
+        ]
+        if not options:
+            return f"No precision would fit: int8 takes {self.bytes_by_precision['int8']:,} bytes."
+        if _is_over(self.params + self.buffer_weights, budget.max_params):
+            return "It has too many for that to be enough."
+        return f"The weights would fit in {' or '.join(options)}."
+
+
+def _is_over(figure: int, limit: int | None) -> bool:
+    return limit is not None and figure > limit
+
+
+def _excess(figure: int, limit: int | None, unit: str) -> str:
+    return f"{figure:,} {unit} is {figure - (limit or 0):,} over the limit of {limit:,}"

@@ -1,0 +1,46 @@
+"""Finding tensors: in nested containers, and inside the packed weights of quantized modules."""
+
+import dataclasses
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import torch
+from torch import Tensor
+
+
+def tensors_in(value: Any) -> Iterator[Tensor]:
+    """Every tensor in a nest of tuples, lists, mappings and dataclasses."""
+    if isinstance(value, Tensor):
+        yield value
+    elif isinstance(value, list | tuple):
+        for item in value:
+            if not isinstance(item, int):  # most lists that operators take are sizes
+                yield from tensors_in(item)
+    elif isinstance(value, Mapping):
+        yield from tensors_in(list(value.values()))
+    elif dataclasses.is_dataclass(value) and not isinstance(value, type):
+        yield from tensors_in([getattr(value, field.name, None) for field in dataclasses.fields(value)])
+
+
+def is_plain(tensor: Tensor) -> bool:
+    """Whether a tensor is an ordinary strided array."""
+    return tensor.layout is torch.strided and not tensor.is_nested
+
+
+def memory_of(tensor: Tensor) -> object:
+    """An object that is the same for a tensor and all its views, and lives as long as they do."""
+    return tensor.untyped_storage() if tensor.layout is torch.strided else tensor
+
+
+def unpack(packed: Any) -> list[Tensor]:
+    """The weights and biases in one of torch's packed objects, weight first; none if its kind is unknown."""
+    kind = packed._type().name()
+    if kind == "CellParamsBase":
+        return [tensor for linear in packed.__getstate__()[0][4] for tensor in unpack(linear)]
+    if kind == "EmbeddingPackedParamsBase":
+        return list(packed.__getstate__()[0][1])
+    if kind.endswith("PackedParamsBase") and packed._has_method("unpack"):
+        weight, bias = packed.unpack()
+        weight = weight if weight.is_quantized else weight.half()  # the only other packing, which unpacks to fp32
+        return [weight] if bias is None else [weight, bias]
+    return []
