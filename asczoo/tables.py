@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice
 from pathlib import Path
+from typing import Any
 
 from asczoo.errors import DataError
 from asczoo.files import atomic_file
@@ -126,7 +127,7 @@ def read_table(path: str | Path, required: Sequence[str], optional: Sequence[str
 
     A column is found under any of its `SYNONYMS`, or else under its own name. Other columns, whatever stands above
     the header, empty rows, rules, totals, repeats of the header and `# comments` are skipped. With `headed=False` the
-    file has no header: it is tab-separated and its columns are the named ones in order, as in Audacity's label files.
+    file has no header: it is tab-separated, unquoted, and has the named columns in order, like Audacity's labels.
 
     Raises:
         HeaderError: The file is not text, or has no header with the `required` columns.
@@ -149,7 +150,11 @@ def read_table(path: str | Path, required: Sequence[str], optional: Sequence[str
         raise DataError(f"Cannot read {path}: {error.strerror}.") from None
     cells = _split_plain(body, separator, header)
     if cells is None:
-        rows, cells = _read_rows(path, io.StringIO(body), skipped, separator, header)
+        quoting: Any = csv.QUOTE_MINIMAL if headed else csv.QUOTE_NONE
+        records = csv.reader(
+            io.StringIO(body), delimiter=separator, quoting=quoting, skipinitialspace=True, strict=True
+        )
+        rows, cells = _read_rows(path, records, skipped, separator, header)
     else:
         rows = list(range(skipped + 1, skipped + 1 + len(cells) // len(header)))
     columns = {name: _clean(cells[position :: len(header)]) for name, position in positions.items()}
@@ -223,14 +228,14 @@ def _split_plain(body: str, separator: str, header: list[str]) -> list[str] | No
 
 
 def _read_rows(
-    path: Path, lines: Iterable[str], number: int, separator: str, header: list[str]
+    path: Path, records: Iterable[list[str]], number: int, separator: str, header: list[str]
 ) -> tuple[list[int], list[str]]:
     """The numbers of the rows under the header, which is row `number`, and their cells, `len(header)` to a row."""
     width = len(header)
     rows: list[int] = []
     cells: list[str] = []  # flat, because the garbage collector is slow to pass over a list for each row
     try:
-        for record in csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True):
+        for record in records:
             number += 1
             if not record or record == header or _is_decoration(record):
                 continue

@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
+from typing import get_args
 
 from asczoo.audio import AUDIO_SUFFIXES
 from asczoo.data import datasets
@@ -27,8 +28,10 @@ def load_clips(source: ClipSource, subset: Subset = "train") -> list[Clip]:
         source: A folder per class; a table with a file column and optional label, group and device columns; a folder
             with such a table; the root of TAU, CAS 2023, CochlScene or ESC-50; or a list of clips or audio files.
         subset: The part to take from a source that comes divided. For ESC-50, "train" is folds 1 to 4 and "test" is
-            fold 5. Other sources are returned whole.
+            fold 5. "validation" and "test" stand in for each other if there is only one. Other sources come whole.
     """
+    if subset not in get_args(Subset):
+        raise DataError(f"subset is {subset!r}; choose from {', '.join(get_args(Subset))}.")
     if isinstance(source, str | os.PathLike):
         clips = _from_path(Path(source).expanduser(), subset)
         if not clips:
@@ -44,6 +47,15 @@ def load_clips(source: ClipSource, subset: Subset = "train") -> list[Clip]:
     if not clips:
         raise DataError("The list of clips is empty.")
     return clips
+
+
+def is_divided(source: ClipSource) -> bool:
+    """Whether a source comes with its own division into training and held-out clips."""
+    if not isinstance(source, str | os.PathLike):
+        return False
+    path = Path(source).expanduser()
+    lists = (path / datasets.ESC50_TABLE, path / datasets.TAU_TABLE)
+    return any(map(Path.exists, lists)) or bool(datasets.subset_folders(path))
 
 
 def clip_labels(clips: Iterable[Clip]) -> list[str]:
@@ -65,11 +77,12 @@ def _from_path(path: Path, subset: Subset) -> list[Clip]:
     if (path / datasets.ESC50_TABLE).exists():
         return datasets.esc50(path, (1, 2, 3, 4) if subset == "train" else (5,))
     if (path / datasets.TAU_TABLE).exists():
-        return datasets.tau(path, subset)
+        return datasets.tau(path, "train" if subset == "train" else "test")
     if (path / datasets.CAS_TABLE).exists() or (path / "metadata" / datasets.CAS_TABLE).exists():
         return datasets.cas2023(path)
     if folders := datasets.subset_folders(path):
-        return datasets.cochlscene(path, "validation" if subset == "test" and subset not in folders else subset)
+        other: Subset = "test" if subset == "validation" else "validation"
+        return datasets.cochlscene(path, subset if subset in folders or subset == "train" else other)
     clips = class_folders(path)
     table = _label_table(path, has_class_folders=len({clip.label for clip in clips} - {None}) > 1)
     return _from_table(table) if table else clips

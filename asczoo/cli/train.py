@@ -1,0 +1,67 @@
+"""`asczoo train`."""
+
+import dataclasses
+import json
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from asczoo.cli.output import JsonOption, print_json, print_table
+from asczoo.cli.scores import print_scores
+from asczoo.errors import TrainingError
+
+
+def train(
+    recipe: Annotated[str | None, typer.Argument(help="Leave it out to list the recipes.")] = None,
+    data: Annotated[Path | None, typer.Option(help="The data set's folder, or a table.")] = None,
+    output: Annotated[
+        Path | None, typer.Option("--output", "-o", help="The run's folder. Default: runs/RECIPE.")
+    ] = None,
+    changes: Annotated[
+        list[str] | None, typer.Option("--set", metavar="NAME=VALUE", help="Change a setting. Can be repeated.")
+    ] = None,
+    settings: Annotated[Path | None, typer.Option(help="Start from the settings.json of an earlier run.")] = None,
+    show: Annotated[bool, typer.Option("--show", help="Print the settings instead of training.")] = False,
+    overwrite: Annotated[bool, typer.Option("--overwrite", help="Start afresh in a folder that holds a run.")] = False,
+    as_json: JsonOption = False,
+) -> None:
+    """Train with a report's method and settings. The same command resumes an interrupted run."""
+    from asczoo.training import recipes
+    from asczoo.training.devices import is_main_process
+
+    if recipe is None:
+        _print_pairs(["recipe", "method"], {name: entry.summary for name, entry in recipes.RECIPES.items()}, as_json)
+        return
+    chosen = _saved_settings(settings) if settings else {}
+    for change in changes or ():
+        name, equals, value = change.partition("=")
+        if not equals:
+            raise TrainingError(f"--set takes NAME=VALUE, such as epochs=10, not {change!r}")
+        chosen[name.strip().replace("-", "_")] = value
+    resolved = dataclasses.asdict(recipes.recipe_settings(recipe, chosen))
+    if show:
+        _print_pairs(["setting", "value"], resolved, as_json)
+        return
+    if data is None:
+        raise TrainingError("give the data set with --data, or see the recipe's settings with --show")
+    output = output or Path("runs", recipe)
+    model = recipes.train(recipe, data, output, overwrite, **resolved)
+    if is_main_process():
+        written = {"model": output / "model", "report": model.report and output / "report"}
+        print_scores(model.report, written, as_json)
+
+
+def _saved_settings(path: Path) -> dict[str, Any]:
+    try:
+        return dict(json.loads(path.read_bytes())["settings"])
+    except (ValueError, KeyError, TypeError) as error:
+        raise TrainingError(f"{path} is not the settings.json of a run: {error}") from None
+
+
+def _print_pairs(header: list[str], pairs: dict[str, Any], as_json: bool) -> None:
+    if as_json:
+        print_json(pairs)
+    else:
+        texts = {name: ",".join(map(str, value)) if isinstance(value, tuple) else value for name, value in pairs.items()}
+        print_table(header, texts.items())

@@ -1,0 +1,10 @@
+"""Each report's method as a short function with its published settings. Importing a recipe's file registers it."""
+
+from asczoo.training.recipes import baseline as baseline
+from asczoo.training.recipes import bc_pacn as bc_pacn
+from asczoo.training.recipes import ca_semi_supervised as ca_semi_supervised
+from asczoo.training.recipes import se_curriculum as se_curriculum
+from asczoo.training.recipes.registry import RECIPES, RecipeSettings, recipe, recipe_settings
+from asczoo.training.recipes.run import train
+
+__all__ = ["RECIPES", "RecipeSettings", "recipe", "recipe_settings", "train"]

@@ -1,0 +1,34 @@
+"""The DCASE 2024 Task 1 baseline, and MAR-CNN, which is trained much like it."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from asczoo.data import ClipSource
+from asczoo.model import AudioModel
+from asczoo.training.evaluation import labelled
+from asczoo.training.recipes.registry import recipe
+from asczoo.training.recipes.scenes import BaselineSettings, baseline_augmentations, fit_and_report, prepare
+
+
+@dataclass(frozen=True)
+class MARCNNSettings(BaselineSettings):
+    """The report names Adam, masking and MixStyle. The rate, the schedule and the epochs are the baseline's."""
+
+    model: str = "mar_cnn"
+    optimizer: Literal["adamw", "adam", "sgd"] = "adam"
+    roll_seconds: float = 0.0
+
+
+@recipe
+def baseline(data: ClipSource, settings: BaselineSettings, folder: Path) -> AudioModel:
+    """The DCASE 2024 Task 1 baseline: CP-Mobile with Freq-MixStyle."""
+    model, training, held = prepare(data, settings)
+    augmentations = baseline_augmentations(model, settings)
+    return fit_and_report(model, labelled(training), held, settings, folder / "final", augmentations)
+
+
+@recipe
+def mar_cnn(data: ClipSource, settings: MARCNNSettings, folder: Path) -> AudioModel:
+    """MAR-CNN with frequency masking and Freq-MixStyle."""
+    return baseline(data, settings, folder)

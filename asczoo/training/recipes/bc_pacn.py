@@ -1,0 +1,110 @@
+"""BC-PACN, distilled from larger teachers."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from asczoo import zoo
+from asczoo.augment import Augmentation, FreqMixStyle, SpecAugment
+from asczoo.data import Clip, ClipSource
+from asczoo.errors import TrainingError
+from asczoo.model import AudioModel
+from asczoo.training.devices import is_main_process
+from asczoo.training.evaluation import labelled
+from asczoo.training.loop import fit
+from asczoo.training.losses import Distillation, Supervised
+from asczoo.training.methods import spectrum_modulation, teacher_logits
+from asczoo.training.recipes.registry import recipe
+from asczoo.training.recipes.scenes import SceneSettings, fit_and_report, new_model, prepare
+
+# The report's Table 3: split -> (learning rate, weight of the labels, temperature).
+_BY_SPLIT = {5: (0.001, 0.226, 1.5), 10: (0.001, 0.22, 1.5), 25: (0.002, 0.2, 1.5), 50: (0.003, 0.18, 2.0)}
+
+
+@dataclass(frozen=True)
+class BCPACNSettings(SceneSettings):
+    """The report's settings. `learning_rate`, `label_weight` and `temperature` follow `split` unless they are set.
+
+    Attributes:
+        label_weight: The loss is this times the cross-entropy, plus the rest times the divergence from the teachers.
+        temperature: Softens both sides of that divergence.
+        teachers: Saved models whose logits are averaged. With none, a wide PACN is trained on the same clips first.
+        teacher_width: That PACN's width; our choice.
+        teacher_logits: A .npy file of logits, (training clips, classes), from teachers of any kind, such as PaSST.
+        mixstyle_probability: The chance of Freq-MixStyle on a batch.
+        mask_size: The widest of the two masks along each axis.
+    """
+
+    model: str = "bc_pacn_64"
+    optimizer: Literal["adamw", "adam", "sgd"] = "adam"
+    epochs: int = 100
+    batch_size: int = 16
+    learning_rate: float = 0.005
+    weight_decay: float = 0.0
+    warmup: float = 0.1
+    label_weight: float = 0.165
+    temperature: float = 2.0
+    teachers: tuple[str, ...] = ()
+    teacher_width: int = 128
+    teacher_logits: str | None = None
+    mixstyle_probability: float = 0.2
+    mask_size: int = 2
+
+    @classmethod
+    def dependent_defaults(cls, changes: Mapping[str, Any]) -> dict[str, Any]:
+        values = _BY_SPLIT.get(changes.get("split", 100), ())
+        return dict(zip(("learning_rate", "label_weight", "temperature"), values, strict=False))
+
+
+@recipe
+def bc_pacn(data: ClipSource, settings: BCPACNSettings, folder: Path) -> AudioModel:
+    """BC-PACN with distillation, Freq-MixStyle, spectrum modulation and SpecAugment."""
+    if settings.teachers and settings.teacher_logits:
+        raise TrainingError("set teachers or teacher_logits, not both")
+    model, training, held = prepare(data, settings)
+    training = labelled(training)
+    if settings.teacher_logits:
+        logits = _read_logits(settings.teacher_logits, (len(training), len(model.labels)))
+    else:
+        teachers = [zoo.open_model(name) for name in settings.teachers] or [_teacher(model, training, settings, folder)]
+        if any(teacher.labels != model.labels for teacher in teachers):
+            raise TrainingError(f"every teacher must have the labels {model.labels!s:.200}, in this order")
+        # Nothing here changes the waveform, so the teachers need to hear each clip only once.
+        logits = teacher_logits([teacher.to(model.device) for teacher in teachers], training)
+    losses = [
+        Supervised(settings.label_weight),
+        Distillation(logits, 1 - settings.label_weight, settings.temperature, scale_by_temperature=False),
+    ]
+    augmentations = _augmentations(model, training, settings)
+    return fit_and_report(model, training, held, settings, folder / "final", augmentations, losses)
+
+
+def _augmentations(model: AudioModel, clips: Sequence[Clip], settings: BCPACNSettings) -> list[Augmentation]:
+    modulation = spectrum_modulation(model, clips)
+    masks = SpecAugment(settings.mask_size, settings.mask_size, masks=2)
+    return [FreqMixStyle(settings.mixstyle_probability), *([modulation] if modulation else []), masks]
+
+
+def _teacher(student: AudioModel, clips: Sequence[Clip], settings: BCPACNSettings, folder: Path) -> AudioModel:
+    shape = replace(settings, model="pacn", width=settings.teacher_width, clip_seconds=student.clip_seconds)
+    teacher = new_model(replace(shape, sample_rate=student.sample_rate), student.labels)
+    augmentations = _augmentations(teacher, clips, settings)
+    fit(teacher, clips, augmentations=augmentations, folder=folder / "teacher", settings=settings)
+    if is_main_process():
+        zoo.save(teacher, folder / "teacher" / "model", overwrite=True)
+    return teacher
+
+
+def _read_logits(path: str, shape: tuple[int, int]) -> Tensor:
+    try:
+        logits = np.asarray(np.load(path), np.float32)
+    except (OSError, ValueError, EOFError):
+        raise TrainingError(f"{path} cannot be read as a .npy file of numbers") from None
+    if logits.shape != shape or not np.isfinite(logits).all():
+        raise TrainingError(f"{path} must hold finite logits of shape {shape}; its shape is {logits.shape}")
+    return torch.from_numpy(logits)

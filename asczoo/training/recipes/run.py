@@ -1,0 +1,74 @@
+"""`train`: run a recipe in a folder of its own."""
+
+import dataclasses
+import os
+import shlex
+import shutil
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from asczoo import __version__
+from asczoo.data import ClipSource
+from asczoo.errors import TrainingError
+from asczoo.model import AudioModel
+from asczoo.training.devices import is_main_process
+from asczoo.training.evaluation import write_json
+from asczoo.training.history import CHECKPOINT_FILE
+from asczoo.training.recipes.registry import RECIPES, recipe_settings
+from asczoo.zoo import save
+
+SETTINGS_FILE = "settings.json"
+
+
+def train(name: str, /, data: ClipSource, output: str | Path, overwrite: bool = False, **changes: Any) -> AudioModel:
+    """Run a recipe and return its model. If it is interrupted, the same call resumes it.
+
+    Args:
+        name: One of `RECIPES`.
+        data: The data set.
+        output: A folder for the run. It gets settings.json, model/, report/, and each stage's log under stages/.
+        overwrite: Whether to start afresh in a folder that holds a run. Its model stays until the new one is ready.
+        changes: Settings that replace the recipe's own, such as `epochs=10`.
+    """
+    settings, output = recipe_settings(name, changes), Path(output)
+    stages = output / "stages"
+    source = os.fspath(data) if isinstance(data, str | os.PathLike) else None
+    record = {"recipe": name, "version": __version__, "data": source, "settings": dataclasses.asdict(settings)}
+    if is_main_process() and not _resumes(output, overwrite):
+        shutil.rmtree(stages, ignore_errors=True)
+        write_json(output / SETTINGS_FILE, record)
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(settings.seed)
+        model = RECIPES[name].function(data, settings, stages)
+    model.card.recipe = model.card.recipe or _command(name, dataclasses.asdict(settings))
+    if is_main_process():
+        save(model, output / "model", overwrite=True)
+        write_json(output / SETTINGS_FILE, record)
+        if model.report is not None:
+            model.report.save(output / "report")
+        for checkpoint in stages.rglob(CHECKPOINT_FILE):  # their absence marks the run as finished
+            checkpoint.unlink()
+    return model
+
+
+def _resumes(output: Path, overwrite: bool) -> bool:
+    """Whether `output` holds an unfinished run to go on with. Refuses a folder where something would be lost."""
+    if output.is_file() or (any(output.glob("[!.]*")) and not (output / SETTINGS_FILE).exists()):
+        raise TrainingError(f"{output} holds other things than a training run; choose a new folder")
+    unfinished = any((output / "stages").rglob(CHECKPOINT_FILE))
+    if (output / "model").exists() and not (unfinished or overwrite):
+        raise TrainingError(f"{output} already holds a model; choose another folder, or ask to overwrite it")
+    return unfinished and not overwrite
+
+
+def _command(name: str, settings: dict[str, Any]) -> str:
+    """The command that repeats a run. A model card is public, so paths are cut to their last part."""
+    defaults = dataclasses.asdict(recipe_settings(name)) | RECIPES[name].settings.dependent_defaults(settings)
+    words = ["asczoo", "train", name, "--data", "DATA", "--output", "RUN"]
+    for key, value in settings.items():
+        if value != defaults[key] and key not in ("device", "progress"):
+            items = value if isinstance(value, tuple) else (value,)
+            words += ["--set", f"{key}={','.join(Path(str(item)).name for item in items)}"]
+    return shlex.join(words)

@@ -1,0 +1,119 @@
+import csv
+import json
+import math
+
+import numpy as np
+import pytest
+import torch
+
+import asczoo
+from asczoo.errors import TrainingError
+from asczoo.training.recipes import recipe_settings, scenes, train
+from tests.stand_ins import write_cas, write_cochlscene, write_tau
+
+QUICK = {"steps": 2, "batch_size": 4, "sample_rate": 16_000, "width": 16, "device": "cpu"}
+
+
+@pytest.fixture(scope="module")
+def tau(tmp_path_factory):
+    return write_tau(tmp_path_factory.mktemp("tau"))
+
+
+def log(stage):
+    with (stage / "log.csv").open() as file:
+        return list(csv.DictReader(file))
+
+
+@pytest.mark.parametrize(
+    ("name", "changes", "expected"),
+    [
+        ("baseline", {}, {"optimizer": "adamw", "learning_rate": 0.005, "warmup_steps": 2000, "epochs": 150}),
+        ("mar_cnn", {}, {"optimizer": "adam", "weight_decay": 1e-4, "batch_size": 256}),
+        ("se_curriculum", {}, {"optimizer": "sgd", "epochs": 200, "batch_size": 256}),
+        ("ca_semi_supervised", {}, {"learning_rate": 0.001, "epochs": 20, "pretraining_epochs": 200}),
+        ("bc_pacn", {}, {"learning_rate": 0.005, "label_weight": 0.165, "temperature": 2, "batch_size": 16}),
+        ("bc_pacn", {"split": "5"}, {"learning_rate": 0.001, "label_weight": 0.226, "temperature": 1.5}),
+        ("bc_pacn", {"split": 25, "temperature": "4"}, {"learning_rate": 0.002, "label_weight": 0.2, "temperature": 4}),
+        ("bc_pacn", {"teachers": "a, b", "compile": "False"}, {"teachers": ("a", "b"), "compile": False}),
+        ("baseline", {"warmup_steps": "none", "width": "8"}, {"warmup_steps": None, "width": 8}),
+    ],
+)
+def test_published_settings_and_changes(name, changes, expected):
+    settings = recipe_settings(name, changes)
+    assert {key: getattr(settings, key) for key in expected} == expected
+
+
+@pytest.mark.parametrize(
+    ("name", "changes", "message"),
+    [
+        ("basline", {}, "did you mean 'baseline'"),
+        ("baseline", {"epoch": 1}, "did you mean 'epochs'"),
+        ("baseline", {"epochs": 1.5}, "it takes int"),
+        ("baseline", {"learning_rate": "nan"}, "it takes float"),
+        ("baseline", {"optimizer": "lion"}, "adamw"),
+    ],
+)
+def test_wrong_settings(name, changes, message):
+    with pytest.raises(TrainingError, match=message):
+        recipe_settings(name, changes)
+
+
+@pytest.mark.parametrize(
+    ("name", "changes", "stages"),
+    [
+        ("baseline", {"split": 5}, {"final"}),
+        ("mar_cnn", {}, {"final"}),
+        ("se_curriculum", {}, {"scorer", "final"}),
+        ("bc_pacn", {"teacher_width": 16}, {"teacher", "final"}),
+    ],
+)
+def test_the_tau_recipes(tau, tmp_path, name, changes, stages):
+    model = train(name, tau, tmp_path, **QUICK, **changes)
+    assert {path.name for path in (tmp_path / "stages").iterdir()} == stages
+    assert math.isfinite(float(log(tmp_path / "stages/final")[-1]["loss"]))
+    assert list(model.report.by_device_group) == ["real", "seen", "unseen"]
+    assert model.card.data.startswith("12 clips" if "split" in changes else "18 clips")
+    saved = json.loads((tmp_path / "settings.json").read_text())
+    assert recipe_settings(name, saved["settings"]) == recipe_settings(name, {**QUICK, **changes})
+    np.testing.assert_allclose(
+        asczoo.evaluate(asczoo.load(tmp_path / "model"), tau).probabilities, model.report.probabilities, atol=1e-6
+    )
+
+
+def test_logits_from_any_teacher(tau, tmp_path):
+    np.save(tmp_path / "logits.npy", np.zeros((18, 3)))
+    with pytest.raises(TrainingError, match=r"shape \(12, 3\)"):
+        train("bc_pacn", tau, tmp_path / "run", **QUICK, teacher_logits=tmp_path / "logits.npy", split=5)
+    model = train("bc_pacn", tau, tmp_path / "run", **QUICK, teacher_logits=tmp_path / "logits.npy")
+    assert float(log(tmp_path / "run/stages/final")[-1]["Distillation"]) > 0
+    assert "--set teacher_logits=logits.npy" in model.card.recipe
+
+
+def test_semi_supervised_keeps_validation_out_of_training(tau, tmp_path):
+    earlier = [write_cochlscene(tmp_path / "cochl"), tau]
+    data, run = write_cas(tmp_path / "cas"), tmp_path / "run"
+    model = train("ca_semi_supervised", data, run, **QUICK, clip_seconds=1.5, pretraining=earlier)
+    stages = {path.name for path in (run / "stages").iterdir()}
+    assert stages == {"pretraining_1", "pretraining_2", "labeller", "final"}
+    assert (model.labels, model.report.clips) == (["Airport", "Bus", "Urban park"], 3)
+    assert model.card.data.startswith("12 clips")  # six labelled and six model-labelled
+
+
+def test_an_interrupted_run_resumes_and_a_finished_one_is_kept(tau, tmp_path, monkeypatch):
+    def interrupt(*_, **__):
+        raise KeyboardInterrupt
+
+    whole = train("se_curriculum", tau, tmp_path / "whole", **QUICK)
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(scenes, "fit", interrupt)
+        train("se_curriculum", tau, tmp_path / "run", **QUICK)
+    with pytest.raises(TrainingError, match="other seed"):
+        train("se_curriculum", tau, tmp_path / "run", **QUICK, seed=1)
+    resumed = train("se_curriculum", tau, tmp_path / "run", **QUICK)
+    torch.testing.assert_close(resumed.state_dict(), whole.state_dict(), rtol=0, atol=0)
+    with pytest.raises(TrainingError, match="already holds a model"):
+        train("baseline", tau, tmp_path / "run", **QUICK)
+    train("baseline", tau, tmp_path / "run", overwrite=True, **QUICK)
+    assert asczoo.load(tmp_path / "run/model").origin.name == "cp_mobile"
+    with pytest.raises(TrainingError, match="other things"):
+        train("baseline", tau, tmp_path, overwrite=True, **QUICK)
