@@ -1,10 +1,94 @@
-"""A model's card, as Markdown."""
+"""A model's card: the Hub's metadata, then Markdown. Whatever a user wrote stays text in both."""
+
+import math
+import re
+from collections.abc import Iterable
+from typing import Any
 
 from asczoo.model import AudioModel
+
+# Characters that could start a link, an image, HTML, emphasis, maths or a new cell. Inside a word, _ is only text.
+_MARKUP = re.compile(r"[\\`*\[\]<>|~&$#]|(?<![^\W_])_|_(?![^\W_])")
+_USE = """## Use
+
+```python
+import asczoo
+
+model = asczoo.load("path/to/this/folder")  # or "hf://" and the repository's name
+print(asczoo.predict(model, "recording.wav").{result})
+```"""
 
 
 def render_card(model: AudioModel) -> str:
     """The text of a checkpoint's `README.md`."""
+    import yaml
+
+    card, name = model.card, model.origin.name if model.origin else type(model.network).__name__
+    scores = {_line(metric): round(float(score), 4) for metric, score in card.scores.items() if math.isfinite(score)}
+    detects = model.task == "detection"
+    facts = {
+        "Task": "sound event detection" if detects else "audio classification",
+        "Input": f"mono, {model.sample_rate:,} Hz, in windows of {model.clip_seconds:g} s",
+        "Label set": card.label_set,
+        "Quantized": "yes" if model.quantization else "",
+        "Training data": card.data or "not stated",
+        "Licence": card.license or "not stated",
+        "Notes": card.notes,
+    }
+    metadata = yaml.safe_dump(_metadata(model, name, scores), sort_keys=False, allow_unicode=True, width=math.inf)
+    sections = [
+        f"---\n{metadata}---",
+        f"# {_escaped(name)}",
+        _table(("Fact", "Value"), ((fact, value) for fact, value in facts.items() if value)),
+        _USE.format(result="events" if detects else "label"),
+    ]
+    if scores:
+        sections += ["## Scores", _table(("Measure", "Score"), scores.items())]
+    if card.recipe.strip():  # an indented block, because no text can close one early
+        sections += ["## Recipe", "\n".join(f"    {_line(line)}" for line in card.recipe.strip().splitlines())]
+    sections += ["## Labels", _table(("Output", "Label"), enumerate(model.labels))]
+    return "\n\n".join(sections) + "\n"
+
+
+def _metadata(model: AudioModel, name: str, scores: dict[str, float]) -> dict[str, Any]:
     card = model.card
-    facts = {"Data": card.data, "Licence": card.license, "Recipe": card.recipe, **card.scores}
-    return "".join(f"- {name}: {value}\n" for name, value in facts.items())
+    metadata: dict[str, Any] = {
+        "library_name": "asczoo",
+        "pipeline_tag": "audio-classification",
+        "tags": ["audio", "sound-event-detection" if model.task == "detection" else "acoustic-scene-classification"],
+    }
+    if card.license:  # the Hub takes identifiers only
+        is_identifier = re.fullmatch(r"[a-z0-9.-]+", card.license.lower())
+        metadata["license"] = card.license.lower() if is_identifier else "other"
+    dataset = _identifier(card.label_set) if card.data else ""
+    if dataset:
+        metadata["datasets"] = [dataset]
+    if scores:
+        result = {
+            "task": {"type": "audio-classification"},
+            "dataset": {"name": _line(card.data) or "not stated", "type": dataset or "unknown"},
+            "metrics": [
+                {"name": metric, "type": _identifier(metric) or "score", "value": score}
+                for metric, score in scores.items()
+            ],
+        }
+        metadata["model-index"] = [{"name": name, "results": [result]}]
+    return metadata
+
+
+def _table(header: tuple[str, str], rows: Iterable[tuple[object, object]]) -> str:
+    lines = [f"| {_escaped(first)} | {_escaped(second)} |" for first, second in (header, *rows)]
+    return "\n".join([lines[0], "|---|---|", *lines[1:]])
+
+
+def _line(text: object) -> str:
+    """Text on one line, with invisible characters written out."""
+    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in " ".join(str(text).split()))
+
+
+def _escaped(text: object) -> str:
+    return _MARKUP.sub(r"\\\g<0>", _line(text))
+
+
+def _identifier(text: str) -> str:
+    return "-".join(re.findall(r"[a-z0-9]+", text.lower()))[:96]

@@ -1,86 +1,148 @@
 """A model as a folder: `model.safetensors`, `config.json` and `README.md`."""
 
-import dataclasses
-import json
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import safetensors.torch
 import torch
+from torch import Tensor
 
-from asczoo.errors import CheckpointError
+from asczoo.errors import CheckpointError, ModelError
 from asczoo.files import atomic_folder
 from asczoo.frontend import LogMel
-from asczoo.model import AudioModel, Card
+from asczoo.model import AudioModel, evaluating
 from asczoo.zoo.card import render_card
-from asczoo.zoo.registry import build
+from asczoo.zoo.config import encode_config, read_card, read_config
+from asczoo.zoo.limits import MAX_WEIGHTS_BYTES, check_clip_size, check_file_size, parameter_limit
+from asczoo.zoo.registry import REGISTRY, build
 
-FORMAT_VERSION = 1
 WEIGHTS_FILE, CONFIG_FILE, CARD_FILE = FILES = ("model.safetensors", "config.json", "README.md")
+# What else a model's folder may hold and lose with it: the report of its training, and file browsers' litter.
+_COMPANIONS = ("report", ".DS_Store", "Thumbs.db")
+# A factory may build more than it keeps, for instance by cutting down another model.
+_SPARE_PARAMETERS = 25_000_000
 
 
 def save(model: AudioModel, folder: str | Path, overwrite: bool = False) -> Path:
-    """Write a model to `folder`, all of it or nothing. A model that is already there is kept unless `overwrite`."""
-    folder = Path(folder)
-    config = describe(model)
+    """Write a model to `folder`, all of it or nothing. A model that is already there is kept unless `overwrite`.
+
+    The files are loaded once before they take the folder's name, so a model that saves also loads.
+    """
+    config = encode_config(model)
+    folder = Path(folder).expanduser()
     check_destination(folder, overwrite)
     tensors = {name: tensor.detach().cpu().contiguous().clone() for name, tensor in model.state_dict().items()}
     try:
         with atomic_folder(folder) as scratch:
             (scratch / WEIGHTS_FILE).write_bytes(safetensors.torch.save(tensors))
-            (scratch / CONFIG_FILE).write_text(json.dumps(config, indent=1, ensure_ascii=False) + "\n", "utf-8")
-            (scratch / CARD_FILE).write_text(render_card(model), "utf-8")
+            (scratch / CONFIG_FILE).write_bytes(config)
+            (scratch / CARD_FILE).write_bytes(render_card(model).encode())
+            _check_same_layers(model, load_folder(scratch, "the model to be saved"))
     except OSError as error:
-        raise CheckpointError(f"cannot save to {folder}: {error.strerror}") from error
+        raise CheckpointError(f"cannot save to {folder}: {error.strerror or error}") from error
     return folder
+
+
+def _check_same_layers(model: AudioModel, loaded: AudioModel) -> None:
+    """A swapped layer without weights passes every check of the tensors, and would come back as the factory's."""
+    ours, theirs = ({name: type(layer).__name__ for name, layer in each.named_modules()} for each in (model, loaded))
+    changed = [name for name in {**ours, **theirs} if ours.get(name) != theirs.get(name)]
+    if changed:
+        raise CheckpointError(
+            f"the layer {changed[0]!r} is not what the model's factory builds, so it would not load as it is; "
+            "make the change inside a factory with @asczoo.register"
+        )
 
 
 def check_destination(folder: Path, overwrite: bool) -> None:
     """Refuse a folder in which saving would destroy something."""
     names = {path.name for path in folder.iterdir()} if folder.is_dir() else set()
-    if folder.is_file() or names - set(FILES):
+    is_model = {WEIGHTS_FILE, CONFIG_FILE} <= names <= {*FILES, *_COMPANIONS}
+    if folder.is_file() or (names and not is_model):
         raise CheckpointError(f"{folder} holds other things than a model; choose a new folder")
     if names and not overwrite:
         raise CheckpointError(f"{folder} already holds a model; choose another folder, or ask to overwrite it")
+    if folder.resolve() == Path.cwd():
+        raise CheckpointError("saving replaces the whole folder, so it cannot be the current one; name a new folder")
 
 
-def describe(model: AudioModel) -> dict[str, Any]:
-    """The content of `config.json`."""
-    if model.origin is None:
+def load_folder(folder: Path, source: str | None = None) -> AudioModel:
+    """Load the checkpoint in `folder`, strictly and in eval mode. Messages call it `source`, or by its path."""
+    source = source or str(folder)
+    if not folder.is_dir():
+        found = "is a file" if folder.exists() else "does not exist"
+        raise CheckpointError(f"{source} {found}; a saved model is a folder with {CONFIG_FILE} and {WEIGHTS_FILE}")
+    for name in (CONFIG_FILE, WEIGHTS_FILE):
+        if not (folder / name).is_file():
+            raise CheckpointError(f"{source} is not an asczoo model: it has no {name}")
+    try:
+        config = read_config(folder / CONFIG_FILE, source)
+        check_file_size(f"{WEIGHTS_FILE} of {source}", (folder / WEIGHTS_FILE).stat().st_size, MAX_WEIGHTS_BYTES)
+        tensors = safetensors.torch.load((folder / WEIGHTS_FILE).read_bytes())
+    except OSError as error:
+        raise CheckpointError(f"cannot read {source}: {error.strerror}") from error
+    except safetensors.SafetensorError as error:
+        raise CheckpointError(f"{WEIGHTS_FILE} of {source} is damaged or cut short: {error}") from error
+    if config["factory"] not in REGISTRY:
         raise CheckpointError(
-            "only a model from a registered factory can be saved; put @asczoo.register on its function"
+            f"{source} was built by the factory {config['factory']!r:.80}, which is not registered; "
+            "import the module that defines it first, or upgrade asczoo"
         )
-    return {
-        "format_version": FORMAT_VERSION,
-        "factory": model.origin.name,
-        "arguments": {name: value for name, value in model.origin.arguments.items() if name != "labels"},
-        "frontend": model.frontend.settings if isinstance(model.frontend, LogMel) else None,
-        "sample_rate": model.sample_rate,
-        "resampler": model.resampler,
-        "clip_seconds": model.clip_seconds,
-        "task": model.task,
-        "labels": model.labels,
-        "quantization": model.quantization,
-        "decoding": model.decoding,
-        "card": dataclasses.asdict(model.card),
-    }
-
-
-def load_folder(folder: Path) -> AudioModel:
-    """Load the checkpoint in `folder`, strictly and in eval mode."""
-    if not (folder / CONFIG_FILE).is_file():
-        raise CheckpointError(f"{folder} is not an asczoo model: it has no {CONFIG_FILE}")
-    config = json.loads((folder / CONFIG_FILE).read_bytes())
-    if config["format_version"] > FORMAT_VERSION:
-        raise CheckpointError(f"{folder} has format {config['format_version']}; upgrade asczoo to load it")
-    arguments = config["arguments"]
-    if "frontend" in arguments and config["frontend"]:
-        arguments["frontend"] = config["frontend"]
-    with torch.random.fork_rng(devices=[]):
-        model = build(config["factory"], config["labels"], arguments)
-    if config["frontend"]:
-        model.frontend = LogMel(**config["frontend"])
-    model.sample_rate, model.resampler = config["sample_rate"], config["resampler"]
-    model.clip_seconds, model.decoding, model.card = config["clip_seconds"], config["decoding"], Card(**config["card"])
-    model.load_state_dict(safetensors.torch.load((folder / WEIGHTS_FILE).read_bytes()), assign=True)
+    try:
+        stored = sum(tensor.numel() for tensor in tensors.values())
+        with torch.random.fork_rng(devices=[]), parameter_limit(2 * stored + _SPARE_PARAMETERS):
+            model = _rebuild(config)
+        _fill(model, tensors, source)
+        with evaluating(model):  # the config may have replaced parts that the factory had checked
+            model(torch.zeros(1, model.clip_samples, device=model.device))
+    except (ArithmeticError, AttributeError, LookupError, RuntimeError, TypeError, ValueError) as error:
+        cause = str(error).partition("\n")[0]
+        raise CheckpointError(f"cannot build {source} from its {CONFIG_FILE}: {cause:.300}") from error
     return model.eval()
+
+
+def _rebuild(config: dict[str, Any]) -> AudioModel:
+    """The model that a config describes, with random weights."""
+    arguments = config["arguments"]
+    # The zoo's factories take the saved settings, so that a later change to a family's front end cannot alter them.
+    if REGISTRY[config["factory"]].factory.__module__.startswith("asczoo.") and config["frontend"]:
+        arguments = {**arguments, **{name: config[name] for name in ("frontend", "sample_rate", "clip_seconds")}}
+    model = build(config["factory"], config["labels"], arguments)
+    if config["frontend"] and config["frontend"] != getattr(model.frontend, "settings", None):
+        model.frontend = LogMel(**config["frontend"])
+    rate = getattr(model.frontend, "sample_rate", model.sample_rate)
+    if rate != config["sample_rate"]:
+        raise ModelError(f"its sample rate is {config['sample_rate']}, but its front end is made for {rate} Hz")
+    check_clip_size(model.frontend, config["clip_seconds"])
+    model.sample_rate, model.resampler, model.clip_seconds = rate, config["resampler"], config["clip_seconds"]
+    model.decoding, model.quantization, model.card = config["decoding"], config["quantization"], read_card(config)
+    return model
+
+
+def _fill(model: AudioModel, tensors: dict[str, Tensor], source: str) -> None:
+    """Copy the stored tensors in. Each keeps its stored precision, and shared weights stay shared."""
+    places = model.state_dict(keep_vars=True)
+    check_tensors(tensors, places, source)
+    for name, place in places.items():
+        place.data = place.data.to(tensors[name].dtype)
+    model.load_state_dict(tensors)
+
+
+def check_tensors(found: Mapping[str, Tensor], expected: Mapping[str, Tensor], source: str) -> None:
+    """Refuse weights unless they have exactly the expected names, shapes and kinds of number, and no NaN."""
+    missing, extra = [name for name in expected if name not in found], sorted(found.keys() - expected.keys())
+    for names, fault in ((missing, "lacks the tensor"), (extra, "has the unexpected tensor")):
+        if names:
+            others = f" and {len(names) - 1} more" if len(names) > 1 else ""
+            raise CheckpointError(f"{source} does not fit its architecture: it {fault} {names[0]!r:.120}{others}")
+    for name, place in expected.items():
+        tensor = found[name]
+        both_float = tensor.is_floating_point() and place.is_floating_point()
+        if tensor.shape != place.shape or not (both_float or tensor.dtype == place.dtype):
+            raise CheckpointError(
+                f"{source} does not fit its architecture: {name!r} is {tensor.dtype} {tuple(tensor.shape)}, "
+                f"not {place.dtype} {tuple(place.shape)}"
+            )
+        if both_float and tensor.isnan().any():
+            raise CheckpointError(f"{source} has NaN in {name!r}; its training diverged, or the file is damaged")

@@ -7,20 +7,28 @@ from contextlib import contextmanager
 from torch import Tensor, nn
 from torch.nn.modules.module import register_module_parameter_registration_hook
 
-from asczoo.errors import ModelError
+from asczoo.errors import CheckpointError, ModelError
 from asczoo.frontend import LogMel
 from asczoo.model import MAX_CLIP_SECONDS
 
 MAX_WEIGHTS_BYTES = 1_000_000_000
-MAX_TEXT_BYTES = 10_000_000  # of config.json, and of the card
+MAX_TEXT_BYTES = 10_000_000  # of config.json
 MAX_CLIP_FRAMES = 20_000
 MAX_CLIP_VALUES = 2_000_000  # mels times frames
 
 
-def check_clip_size(frontend: LogMel, clip_seconds: float) -> None:
+def check_file_size(name: str, size: int, limit: int) -> None:
+    """Refuse a file of over `limit` bytes."""
+    if size > limit:
+        raise CheckpointError(f"{name} is {size:,} bytes; the limit is {limit:,}")
+
+
+def check_clip_size(frontend: nn.Module, clip_seconds: float) -> None:
     """Refuse a clip whose length or spectrogram is past the limits."""
     if not isinstance(clip_seconds, int | float) or not 0 < clip_seconds <= MAX_CLIP_SECONDS:
         raise ModelError(f"clip_seconds is {clip_seconds!r:.40}; it must be over 0 and at most {MAX_CLIP_SECONDS}")
+    if not isinstance(frontend, LogMel):
+        return
     frames = 1 + round(clip_seconds * frontend.sample_rate) // frontend.hop_size
     if frames > MAX_CLIP_FRAMES or frames * frontend.mels > MAX_CLIP_VALUES:
         raise ModelError(

@@ -4,9 +4,10 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from asczoo.errors import ModelError
+from asczoo.errors import CheckpointError, ModelError
 from asczoo.model import AudioModel, Task
 from asczoo.zoo.checkpoint import load_folder
+from asczoo.zoo.hub import download
 from asczoo.zoo.pretrained import DEFAULT_MODEL as DEFAULT_MODEL
 from asczoo.zoo.pretrained import WEIGHTS, weights_of
 from asczoo.zoo.registry import REGISTRY, build, find, suggestion
@@ -34,8 +35,10 @@ def create(name: str, pretrained: bool = False, labels: Sequence[str] | None = N
     """
     factory, _, tag = name.partition(".")
     find(factory)
+    if isinstance(labels, int):
+        raise ModelError(f"labels must be a list of class names, not their number, {labels}")
     if not (pretrained or tag):
-        return build(factory, labels, settings)  # type: ignore[arg-type]
+        return build(factory, labels, settings)
     available = weights_of(factory)
     if not available:
         raise ModelError(f"{factory} has no pretrained weights; these do: {', '.join(list_models(pretrained=True))}")
@@ -52,10 +55,10 @@ def create(name: str, pretrained: bool = False, labels: Sequence[str] | None = N
 def load(source: str | Path) -> AudioModel:
     """Load a saved model, in eval mode, from a folder or from "hf://org/repo" with an optional "@revision"."""
     if str(source).startswith("hf://"):
-        from asczoo.zoo.hub import download
-
-        source = download(str(source))
-    return load_folder(Path(source))
+        return load_folder(download(str(source)), str(source))
+    if str(source).partition(".")[0] in REGISTRY and not Path(source).exists():
+        raise CheckpointError(f"there is no folder {source}; to get the zoo's model of that name, use asczoo.create")
+    return load_folder(Path(source).expanduser())
 
 
 def open_model(reference: str, pretrained: bool = True) -> AudioModel:

@@ -3,7 +3,7 @@
 import difflib
 import functools
 import inspect
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar, cast, overload
 
@@ -37,6 +37,10 @@ def register(factory: Any = None, /, *, task: Task = "classification") -> Any:
     if factory is None:
         return lambda function: register(function, task=task)  # type: ignore[call-overload]
     name, signature = factory.__name__, inspect.signature(factory)
+    if not name.isidentifier():
+        raise ModelError("a factory is registered under its name, so it must be a function made with def")
+    if any(each.kind not in (each.POSITIONAL_OR_KEYWORD, each.KEYWORD_ONLY) for each in signature.parameters.values()):
+        raise ModelError(f"{name} must name each of its arguments, without *, ** or /, so that they can be saved")
     # A notebook cell that is run again may redefine its own factory, but nobody may take over another module's.
     if name in REGISTRY and REGISTRY[name].factory.__module__ != factory.__module__:
         raise ModelError(f"{name!r} is already registered by {REGISTRY[name].factory.__module__}")
@@ -65,13 +69,13 @@ def find(name: str) -> Entry:
     return REGISTRY[name]
 
 
-def build(name: str, labels: list[str] | None, arguments: dict[str, Any]) -> AudioModel:
+def build(name: str, labels: Sequence[str] | None, arguments: dict[str, Any]) -> AudioModel:
     """Call a factory. One without a `labels` argument gets its head replaced."""
     factory = find(name).factory
     if labels is not None and "labels" in inspect.signature(factory).parameters:
         return factory(**{**arguments, "labels": labels})
     model = factory(**arguments)
-    if labels is not None and labels != model.labels:
+    if labels is not None and list(labels) != model.labels:
         model.reset_head(labels)
     return model
 

@@ -1,0 +1,27 @@
+"""`asczoo push`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from asczoo.cli.output import JsonOption, print_json, print_text
+
+
+def push(
+    model: Annotated[str, typer.Argument(help="A saved model's folder, or a zoo name with weights.")],
+    repository: Annotated[str, typer.Argument(help="org/repo; created if need be.")],
+    public: Annotated[bool, typer.Option("--public", help="Let anyone see the model.")] = False,
+    message: Annotated[str, typer.Option(help="The commit message.")] = "Upload with asczoo",
+    as_json: JsonOption = False,
+) -> None:
+    """Upload a model to the Hugging Face Hub, privately unless --public."""
+    from asczoo.zoo import open_model
+    from asczoo.zoo.hub import push_to_hub
+
+    # A folder goes as it is, so that a card edited by hand is kept.
+    reference = push_to_hub(model if Path(model).is_dir() else open_model(model), repository, not public, message)
+    if as_json:
+        print_json({"model": reference, "private": not public})
+    else:
+        print_text(f"pushed {'publicly' if public else 'privately'}; load it as {reference}")
