@@ -32,7 +32,7 @@ def train(name: str, /, data: ClipSource, output: str | Path, overwrite: bool = 
         overwrite: Whether to start afresh in a folder that holds a run. Its model stays until the new one is ready.
         changes: Settings that replace the recipe's own, such as `epochs=10`.
     """
-    settings, output = recipe_settings(name, changes), Path(output)
+    settings, output = recipe_settings(name, changes), Path(output).expanduser()
     stages = output / "stages"
     source = os.fspath(data) if isinstance(data, str | os.PathLike) else None
     record = {"recipe": name, "version": __version__, "data": source, "settings": dataclasses.asdict(settings)}

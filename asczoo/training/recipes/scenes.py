@@ -74,7 +74,7 @@ def baseline_augmentations(model: AudioModel, settings: BaselineSettings) -> lis
 
 
 def prepare(data: ClipSource, settings: SceneSettings) -> tuple[AudioModel, list[Clip], list[Clip]]:
-    """A new model, the training clips (unlabelled ones too) and the labelled held-out clips, with every file checked."""
+    """A new model, the training clips (unlabelled ones too) and the labelled held-out ones, all checked."""
     if settings.split != 100:
         if not isinstance(data, str | os.PathLike):
             raise TrainingError("split chooses among TAU's lists, so data must be TAU's folder")

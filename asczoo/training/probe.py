@@ -1,0 +1,103 @@
+"""Fit a classifier's head to its embeddings, without touching the rest of the network."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from asczoo.augment import Augmentation, Batch
+from asczoo.data import Clip, decode_clips
+from asczoo.inference.scoring import batch_size
+from asczoo.model import AudioModel, evaluating
+from asczoo.training.crops import Crops
+from asczoo.training.samplers import Balanced
+
+_BATCH_NORMS = (nn.BatchNorm1d, nn.BatchNorm2d)
+_STATISTICS_EXAMPLES = 64
+
+
+def fit_head(
+    model: AudioModel,
+    clips: Sequence[Clip],
+    examples: int = 512,
+    penalty: float = 0.01,
+    augmentations: Sequence[Augmentation] = (),
+    seed: int = 0,
+) -> None:
+    """Set the head, in place, to a logistic regression on the embeddings of `examples` class-balanced crops.
+
+    Fine-tuning from here leaves good features intact, which the gradients from a random head would not. A head that is
+    more than a linear map (and a batch norm) of the embedding is left as it is.
+    """
+    layers = [layer for layer in model.head.modules() if next(layer.parameters(recurse=False), None) is not None]
+    if not isinstance(layers[0], nn.Linear | nn.Conv1d | nn.Conv2d) or len(layers[0].weight) != len(model.labels):
+        return
+    chain = nn.Sequential(*augmentations).to(model.device)
+    with evaluating(model):
+        batches = _examples(model, clips, examples, batch_size(model), seed)
+        pairs = [(model.embed(chain(batch.signal)).float().cpu(), batch.targets.cpu()) for batch in batches]
+    embeddings, targets = (torch.cat(parts) for parts in zip(*pairs, strict=True))
+    linear, *rest = layers
+    if linear.weight[0].numel() != embeddings.shape[1]:
+        return
+    weight, bias = _logistic_regression(embeddings, targets, penalty)
+    with torch.no_grad():
+        linear.weight.copy_(weight.view_as(linear.weight))
+        if linear.bias is not None:
+            linear.bias.copy_(bias)
+        if rest and isinstance(norm := rest[0], _BATCH_NORMS):
+            # Make the norm an identity on these clips, with batch statistics as with running ones.
+            _measure_statistics(model, [norm], clips, seed)
+            assert norm.running_mean is not None and norm.running_var is not None
+            norm.weight.copy_((norm.running_var + norm.eps).sqrt())
+            norm.bias.copy_(norm.running_mean + (bias.to(model.device) if linear.bias is None else 0))
+
+
+def measure_statistics(model: AudioModel, clips: Sequence[Clip], seed: int = 0) -> None:
+    """Replace the running statistics of every batch norm with those of class-balanced crops of `clips`."""
+    _measure_statistics(model, [layer for layer in model.modules() if isinstance(layer, _BATCH_NORMS)], clips, seed)
+
+
+def _examples(model: AudioModel, clips: Sequence[Clip], count: int, size: int, seed: int) -> Iterator[Batch]:
+    """`count` crops that hold sound, as many of each class, in batches of up to `size`."""
+    positions, indices = np.unique(Balanced([clip.label for clip in clips]).batch(0, count, seed), return_inverse=True)
+    chosen = [clips[position] for position in positions]
+    crops = Crops(model, chosen, decode_clips(chosen, model.sample_rate, model.resampler), model.clip_samples)
+    random = np.random.default_rng(seed)
+    for part in np.array_split(indices, -(-count // size)):
+        yield crops.batch(*(tensor.to(model.device) for tensor in crops.draw(part, random)))
+
+
+def _measure_statistics(
+    model: AudioModel, norms: Sequence[nn.BatchNorm1d | nn.BatchNorm2d], clips: Sequence[Clip], seed: int
+) -> None:
+    momenta = [norm.momentum for norm in norms]
+    with evaluating(model):
+        for norm in norms:
+            norm.reset_running_stats()
+            norm.train().momentum = None  # a plain mean over the batches
+        for batch in _examples(model, clips, _STATISTICS_EXAMPLES, 32, seed):
+            model(batch.signal)
+        for norm, momentum in zip(norms, momenta, strict=True):
+            norm.eval().momentum = momentum
+
+
+def _logistic_regression(embeddings: Tensor, targets: Tensor, penalty: float) -> tuple[Tensor, Tensor]:
+    """Weights (classes, features) and biases (classes,) under an L2 `penalty` on standardised features."""
+    mean, variance = embeddings.mean(dim=0), embeddings.var(dim=0)
+    scale = (variance + variance.mean() + 1e-12).rsqrt()  # partly pooled: a nearly dead feature must not be blown up
+    features = (embeddings - mean) * scale
+    weight = torch.zeros(targets.shape[1], features.shape[1], requires_grad=True)
+    bias = torch.zeros(targets.shape[1], requires_grad=True)
+    optimizer = torch.optim.LBFGS([weight, bias], max_iter=100, history_size=10, line_search_fn="strong_wolfe")
+
+    def objective() -> Tensor:
+        optimizer.zero_grad()
+        loss = functional.cross_entropy(features @ weight.T + bias, targets) + penalty / 2 * weight.square().sum()
+        loss.backward()
+        return loss
+
+    optimizer.step(objective)
+    return (weight * scale).detach(), (bias - weight @ (mean * scale)).detach()
