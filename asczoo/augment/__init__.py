@@ -1,5 +1,6 @@
 """Batched augmentations that run on the model's device, in `fit` or in a loop of your own."""
 
+from asczoo.augment.detection import FilterAugment, TimeMask
 from asczoo.augment.mixing import Mixup, Silence
 from asczoo.augment.pipeline import Augmentation, Batch, augmented_features
 from asczoo.augment.spectrogram import FreqMixStyle, SpecAugment, SpectrumModulation
@@ -9,6 +10,7 @@ __all__ = [
     "AddNoise",
     "Augmentation",
     "Batch",
+    "FilterAugment",
     "FreqMixStyle",
     "Gain",
     "ImpulseResponse",
@@ -18,6 +20,7 @@ __all__ = [
     "SpecAugment",
     "SpectrumModulation",
     "Speed",
+    "TimeMask",
     "TimeRoll",
     "augmented_features",
 ]

@@ -7,13 +7,16 @@ from typing import Any
 import numpy as np
 
 from asczoo.audio import Samples, Windower, Windows
-from asczoo.events import Event
+from asczoo.events import Event, FrameScores
+from asczoo.inference.events import Decoding, stitch
 from asczoo.model import AudioModel
 
 # A window whose deviation is under this holds nothing at all, not even the last bit of a 16-bit recording.
 _SILENCE = 1e-7
 # A window this far (40 dB) under the loud part of its recording is a pause and says nothing about the class.
 _PAUSE_RATIO = 0.01
+# A detector's windows overlap by a quarter, so that every moment is heard with some context on both sides.
+_DETECTION_HOP = 0.75
 
 
 @dataclass(frozen=True)
@@ -31,13 +34,16 @@ class Prediction:
     """A model's answer for one recording.
 
     Attributes:
-        scores: Each label's probability over the whole recording, in the model's order of labels.
+        scores: Each label's probability over the whole recording, in the model's order of labels. From a
+            detector, its highest in any window.
         label_set: The name of the labels that it chose from. It cannot name a sound outside them.
         duration: The recording's length in seconds.
         silent: Whether the recording is digital silence. A classifier's scores are then all equal.
         events: The sounds that a detection model found, by onset; empty from a classifier.
         window_times: Start and end of each window in seconds, (windows, 2).
         window_scores: Each window's probabilities, (windows, classes).
+        frames: A detector's frame scores over the whole recording, before filters and thresholds.
+        clip_frames: Its window scores spread over the same frames, for `Decoding.clip_events`.
     """
 
     scores: dict[str, float]
@@ -47,6 +53,8 @@ class Prediction:
     events: list[Event]
     window_times: np.ndarray = field(repr=False)
     window_scores: np.ndarray = field(repr=False)
+    frames: FrameScores | None = field(default=None, repr=False)
+    clip_frames: FrameScores | None = field(default=None, repr=False)
 
     @property
     def label(self) -> str:
@@ -84,33 +92,48 @@ class Tally:
 
     def __init__(self, model: AudioModel) -> None:
         self.model = model
-        self.windower = Windower(model.clip_samples, model.clip_samples)
+        hop = _DETECTION_HOP if model.task == "detection" else 1
+        self.windower = Windower(model.clip_samples, round(hop * model.clip_samples))
         self._starts: list[int] = []
         self._levels: list[np.ndarray] = []
         self._scores: list[np.ndarray] = []
+        self._frames: list[np.ndarray] = []
 
     def add(self, windows: Windows, clip_scores: Samples, frame_scores: Samples | None) -> None:
         """Take the next windows' `clip_scores` (windows, classes) and `frame_scores` (windows, frames, classes)."""
         levels = windows.samples.std(axis=1)
         self._starts += windows.starts
         self._levels.append(levels)
-        self._scores.append(np.where(levels[:, None] < _SILENCE, np.float32(1 / clip_scores.shape[1]), clip_scores))
+        silent = levels[:, None] < _SILENCE
+        in_silence = 1 / clip_scores.shape[1] if frame_scores is None else 0
+        self._scores.append(np.where(silent, np.float32(in_silence), clip_scores))
+        if frame_scores is not None:
+            self._frames.append(frame_scores * ~silent[:, None])
 
     def finish(self) -> Prediction:
         """The prediction for all that was added."""
         model, levels, scores = self.model, np.concatenate(self._levels), np.concatenate(self._scores)
         starts = np.array(self._starts)
         ends = np.minimum(starts + model.clip_samples, self.windower.length)
-        # Each window counts for the samples that it is the first to cover, so a short tail cannot swing the result.
-        weights = np.diff(ends, prepend=0) * _sounding(levels)
+        if self._frames:
+            windows = np.concatenate(self._frames)
+            frames = stitch(model, windows, starts, self.windower.length)
+            clip_frames = stitch(model, np.broadcast_to(scores[:, None], windows.shape), starts, self.windower.length)
+            pooled, events = scores.max(axis=0), Decoding.of(model).events(frames)
+        else:
+            # Each window counts for the samples that it is the first to cover, so a short tail cannot swing the result.
+            weights = np.diff(ends, prepend=0) * _sounding(levels)
+            pooled, events, frames, clip_frames = weights @ scores / weights.sum(), [], None, None
         return Prediction(
-            scores=dict(zip(model.labels, (weights @ scores / weights.sum()).tolist(), strict=True)),
+            scores=dict(zip(model.labels, pooled.tolist(), strict=True)),
             label_set=model.card.label_set or f"the model's {len(model.labels)} labels",
             duration=self.windower.length / model.sample_rate,
             silent=bool(levels.max() < _SILENCE),
-            events=[],
+            events=events,
             window_times=np.stack([starts, ends], axis=1) / model.sample_rate,
             window_scores=scores,
+            frames=frames,
+            clip_frames=clip_frames,
         )
 
 

@@ -1,0 +1,126 @@
+"""DESED, the data of DCASE Task 4, and its three kinds of table: events, tags and bare file names."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import replace
+from pathlib import Path
+
+from asczoo.data.clip import Clip
+from asczoo.data.datasets import Subset
+from asczoo.data.locating import audio_files
+from asczoo.errors import DataError
+from asczoo.event_tables import events_in
+from asczoo.tables import Table, read_table
+
+ANNOTATION_COLUMNS = ("onset", "offset", "label", "tags", "group")
+
+#: Each part's table, under the root or its metadata folder. The first that exists is read.
+DESED_PARTS = {
+    "synthetic": ("train/synthetic2*_train/soundscapes.tsv", "train/synthetic.tsv", "synthetic/synthetic.tsv"),
+    "weak": ("train/weak.tsv",),
+    "unlabelled": ("train/unlabel_in_domain.tsv",),
+    "audioset_strong": ("train/audioset_strong.tsv",),
+    "synthetic_validation": ("validation/synthetic2*_validation/soundscapes.tsv",),
+    "validation": ("validation/validation.tsv",),
+    "public": ("eval/public.tsv",),
+}
+# As in the challenge, settings are chosen on synthetic clips, and the real "validation" clips are the test.
+_SUBSETS: dict[Subset, tuple[str, ...]] = {
+    "train": ("synthetic", "weak", "unlabelled"),
+    "validation": ("synthetic_validation",),
+    "test": ("validation",),
+}
+_YOUTUBE_NAME = re.compile(r"Y?([\w-]{11})_[\d.]+_[\d.]+\.\w+")
+
+
+class ListedClips(list[Clip]):
+    """A list of clips that also knows the names in its tables for which there was no audio: `missing`."""
+
+    def __init__(self, clips: Iterable[Clip] = (), missing: Iterable[str] = ()) -> None:
+        super().__init__(clips)
+        self.missing = list(missing)
+
+    @property
+    def coverage(self) -> float:
+        """The share of the listed clips that is here."""
+        return len(self) / max(len(self) + len(self.missing), 1)
+
+
+def load_desed(root: str | Path, parts: Iterable[str] = _SUBSETS["train"]) -> ListedClips:
+    """Parts of DESED. Clips that could not be downloaded, as in every copy, are left out and counted in `coverage`.
+
+    Args:
+        root: The folder with metadata/ and audio/, and dcase_synth/ if the synthetic clips are kept there.
+        parts: Names from `DESED_PARTS`. The clips of one YouTube video form a group.
+    """
+    root = Path(root).expanduser().absolute()
+    folders: dict[Path, dict[str, Path]] = defaultdict(dict)
+    for path in audio_files(root):
+        if path.stat().st_size:  # a failed download leaves an empty file
+            folders[path.parent.relative_to(root)][path.stem] = path
+    everywhere = {stem: path for folder in sorted(folders, reverse=True) for stem, path in folders[folder].items()}
+    clips = ListedClips()
+    for part in [parts] if isinstance(parts, str) else parts:
+        if part not in DESED_PARTS:
+            raise DataError(f"The parts of DESED are {', '.join(DESED_PARTS)}, not {part!r}.")
+        table = _find_table(root, part)
+        if table is None:
+            raise DataError(f"{root} has no metadata/{DESED_PARTS[part][0]}, which lists DESED's {part} clips.")
+        listed = table_clips(read_table(table, ("file",), ANNOTATION_COLUMNS))
+        stems = {name: Path(name).stem for name in listed}
+        is_synthetic = part.startswith("synthetic")
+        files = _synthetic_files(folders, table.relative_to(root), set(stems.values())) if is_synthetic else everywhere
+        for name, clip in listed.items():
+            if stems[name] in files:
+                video = _YOUTUBE_NAME.fullmatch(name)
+                clips.append(replace(clip, audio=files[stems[name]], group=video[1] if video else None))
+            else:
+                clips.missing.append(name)
+    if not clips:
+        raise DataError(f"None of the {len(clips.missing)} clips that DESED lists has audio under {root}.")
+    return clips
+
+
+def desed_subsets(root: Path) -> dict[Subset, list[str]]:
+    """The parts of each subset whose tables are under `root`; nothing if it is not DESED."""
+    found = {subset: [part for part in parts if _find_table(root, part)] for subset, parts in _SUBSETS.items()}
+    return {subset: parts for subset, parts in found.items() if parts}
+
+
+def table_clips(table: Table) -> dict[str, Clip]:
+    """A clip for each name in a table that was read with `ANNOTATION_COLUMNS`. Its `audio` is still that name."""
+    names = table.files()
+    clips = {name: Clip(name, group=group or None) for name, group in zip(names, table.text("group"), strict=True)}
+    if "onset" in table or "offset" in table:
+        if "label" not in table and "tags" in table:  # a column headed "labels"
+            table = replace(table, columns=table.columns | {"label": table.columns["tags"]})
+        if absent := [name for name in ("onset", "offset", "label") if name not in table]:
+            raise DataError(f"{table.path} has no {absent[0]} column; events need onset, offset and event_label.")
+        return {name: replace(clips[name], events=events) for name, events in events_in(table).by_recording().items()}
+    if "tags" in table:
+        for name, cell in zip(names, table.text("tags"), strict=True):
+            tags = {*(clips[name].tags or ()), *map(str.strip, re.split("[,;]", cell))} - {""}
+            clips[name] = replace(clips[name], tags=tuple(sorted(tags)))
+    return clips
+
+
+def _find_table(root: Path, part: str) -> Path | None:
+    patterns = (f"{folder}{name}" for name in DESED_PARTS[part] for folder in ("metadata/", "*/metadata/", ""))
+    return next((path for pattern in patterns for path in sorted(root.glob(pattern), reverse=True)), None)
+
+
+def _synthetic_files(folders: dict[Path, dict[str, Path]], table: Path, stems: set[str]) -> dict[str, Path]:
+    """Every synthetic set numbers its clips from 0, so all come from one folder: that named most like the table."""
+
+    def is_held_out(path: Path) -> bool:
+        return any(word.startswith(("valid", "eval")) for word in words(path))
+
+    def words(path: Path) -> set[str]:
+        return set(re.split(r"[\W_]+", path.as_posix().lower()))
+
+    def likeness(folder: Path) -> tuple[int, int, int]:
+        return len(words(folder) & words(table)), len(stems & folders[folder].keys()), -len(str(folder))
+
+    candidates = [f for f in folders if is_held_out(f) == is_held_out(table) and stems & folders[f].keys()]
+    return folders[max(candidates, key=likeness)] if candidates else {}

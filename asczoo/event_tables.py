@@ -1,0 +1,181 @@
+"""Read and write events: tables in the DCASE form (filename, onset, offset, event_label) and Audacity label files."""
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import count
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from asczoo.errors import DataError
+from asczoo.events import Event
+from asczoo.files import atomic_file
+from asczoo.tables import Table, read_table, write_table
+
+DCASE_HEADER = ("filename", "onset", "offset", "event_label")
+
+
+@dataclass(frozen=True, eq=False)
+class EventTable:
+    """The events of many recordings, by column.
+
+    Attributes:
+        name: Where they came from, for messages.
+        recordings: Every recording named, those without an event too.
+        labels: Every class named.
+        recording: (events,) positions in `recordings`.
+        label: (events,) positions in `labels`.
+        onset: (events,) seconds.
+        offset: (events,) seconds.
+    """
+
+    name: str
+    recordings: list[str]
+    labels: list[str]
+    recording: np.ndarray
+    label: np.ndarray
+    onset: np.ndarray
+    offset: np.ndarray
+
+    def by_recording(self) -> dict[str, tuple[Event, ...]]:
+        """Each recording's events in order of onset; an empty tuple for one that has none."""
+        events: list[list[Event]] = [[] for _ in self.recordings]
+        columns = (self.onset, self.offset, self.recording, self.label)
+        for onset, offset, recording, label in sorted(zip(*(column.tolist() for column in columns), strict=True)):
+            events[recording].append(Event(self.labels[label], onset, offset))
+        return dict(zip(self.recordings, map(tuple, events), strict=True))
+
+
+EventSource = str | PathLike[str] | EventTable | Mapping[str, Iterable[Any]] | Iterable[Any]
+DurationSource = str | PathLike[str] | Mapping[str, Any] | Iterable[Any]
+
+
+def read_events(source: EventSource) -> EventTable:
+    """Read and check events. A row with only a file name says that the recording has none.
+
+    Args:
+        source: The path of a table with filename, onset, offset and event_label columns; a data frame or a dict with
+            those columns; rows of them, as tuples or dicts; or a dict from each recording's name to its `Event`s.
+    """
+    if isinstance(source, EventTable):
+        return source
+    if isinstance(source, str | PathLike):
+        return events_in(read_table(Path(source), ("file", "onset", "offset", "label")))
+    if isinstance(source, Mapping) and "onset" not in source:
+        try:
+            source = list(_rows(source))
+        except (AttributeError, TypeError):
+            raise DataError("A dict of events maps each recording's name to a list of asczoo.Event.") from None
+    table, (files, onsets, offsets, labels) = _in_memory(source, DCASE_HEADER)
+    texts = ["" if label is None or label != label else str(label) for label in labels]  # pandas has NaN for none
+    return _checked(table, list(map(str, files)), onsets, offsets, texts)
+
+
+def events_in(table: Table) -> EventTable:
+    """The checked events of a table that has been read with its file, onset, offset and label columns."""
+    return _checked(table, table.files(), table.numbers("onset"), table.numbers("offset"), table.text("label"))
+
+
+def read_durations(source: DurationSource) -> dict[str, float]:
+    """Seconds by recording, from a table with filename and duration columns (as for `read_events`) or such a dict."""
+    if isinstance(source, str | PathLike):
+        table = read_table(Path(source), ("file", "duration"))
+        files, seconds = table.files(), table.numbers("duration")
+    else:
+        rows = source.items() if isinstance(source, Mapping) and "duration" not in source else source
+        table, (files, seconds) = _in_memory(rows, ("filename", "duration"))
+    durations: dict[str, float] = {}
+    for index, (file, value) in enumerate(zip(map(str, files), _floats(table, seconds).tolist(), strict=True)):
+        if not 0 < value < math.inf:
+            raise table.error(index, f"{file} needs a duration above zero.")
+        if durations.setdefault(file, value) != value:
+            raise table.error(index, f"{file} has two durations, {durations[file]} and {value}.")
+    if not durations:
+        raise DataError(f"{table.path} lists no recording.")
+    return durations
+
+
+def read_audacity(path: str | Path) -> tuple[Event, ...]:
+    """The regions in a label file exported by Audacity: start, end and label on each line, between tabs."""
+    table = read_table(path, ("onset", "offset", "label"), headed=False)
+    kept = [index for index, cell in enumerate(table.columns["onset"]) if cell != "\\"]  # those give frequency ranges
+    columns = {name: [cells[index] for index in kept] for name, cells in table.columns.items()}
+    table = replace(table, rows=[table.rows[index] for index in kept], columns=columns)
+    events = _checked(table, [""] * len(table), table.numbers("onset"), table.numbers("offset"), table.text("label"))
+    if (points := np.flatnonzero(events.onset == events.offset)).size:
+        raise table.error(int(points[0]), "this label marks a point. Drag it out to cover the sound.")
+    return events.by_recording().get("", ())
+
+
+def write_dcase(path: str | Path, events: Mapping[str, Iterable[Event]]) -> None:
+    """Write each recording's events as a DCASE table with tabs. One without events gets a row of its name alone."""
+    rows = (
+        (name, "", "", "") if label is None else (name, f"{onset:.3f}", f"{offset:.3f}", label)
+        for name, onset, offset, label in _rows(events)
+    )
+    write_table(path, DCASE_HEADER, rows, "\t")
+
+
+def write_audacity(path: str | Path, events: Iterable[Event]) -> None:
+    """Write one recording's events for Audacity's File > Import > Labels."""
+    lines = (f"{event.onset:.6f}\t{event.offset:.6f}\t{' '.join(event.label.split())}\n" for event in events)
+    with atomic_file(path) as scratch:
+        scratch.write_text("".join(lines), encoding="utf-8")
+
+
+def _rows(events: Mapping[str, Iterable[Event]]) -> Iterable[tuple[Any, ...]]:
+    for name, listed in events.items():
+        yield from [(name, event.onset, event.offset, event.label) for event in listed] or [(name, None, None, None)]
+
+
+def _in_memory(source: Any, header: Sequence[str]) -> tuple[Table, list[list[Any]]]:
+    """The columns of a data frame, a dict of columns or a list of rows, and a `Table` that can name a row."""
+    try:
+        if isinstance(source, Mapping) or hasattr(source, "columns"):
+            rows: list[Any] = list(zip(*(source[name] for name in header), strict=True))
+        else:
+            rows = [[row[name] for name in header] if isinstance(row, Mapping) else row for row in source]  # type: ignore
+        columns = [[None if cell == "" else cell for cell in column[1:]] for column in zip(header, *rows, strict=True)]
+    except (KeyError, TypeError, ValueError):
+        raise DataError(f"A table in memory needs the columns {', '.join(header)}, all of one length.") from None
+    return Table(Path("the table"), "\t", list(range(1, len(rows) + 1)), {}), columns
+
+
+def _floats(table: Table, cells: Sequence[Any]) -> np.ndarray:
+    try:
+        return np.array(cells, dtype=np.float64)
+    except (TypeError, ValueError) as error:
+        raise DataError(f"{table.path} has a time that is not a number ({error}).") from None
+
+
+def _checked(
+    table: Table, files: list[str], onsets: Sequence[Any], offsets: Sequence[Any], labels: list[str]
+) -> EventTable:
+    onset, offset = _floats(table, onsets), _floats(table, offsets)
+    recordings, recording = _numbered(files)
+    names, label = _numbered(["", *labels])
+    label = label[1:] - 1
+    timed = ~(np.isnan(onset) & np.isnan(offset))
+    # R and pandas write NA in every cell of a recording without events, while a class may be called that too.
+    named = np.array([name.casefold() not in ("na", "nan", "n/a") for name in names[1:]] + [False])[label]
+    for wrong, cause in (
+        (timed & (label < 0), "the event has no label."),
+        ((timed | named) & ~np.isfinite(onset + offset), "an event needs both an onset and an offset."),
+        (onset < 0, "the onset is negative."),
+        (offset < onset, "the offset comes before the onset."),
+    ):
+        if wrong.any():
+            raise table.error(int(wrong.argmax()), cause)
+    used, label = np.unique(label[timed], return_inverse=True)
+    kept = [names[code + 1] for code in used]
+    return EventTable(str(table.path), recordings, kept, recording[timed], label, onset[timed], offset[timed])
+
+
+def _numbered(cells: list[str]) -> tuple[list[str], np.ndarray]:
+    """The distinct cells in order of appearance, and each cell's position among them."""
+    firsts: dict[str, int] = {}
+    first = np.fromiter(map(firsts.setdefault, cells, count()), np.int64, len(cells))
+    return list(firsts), np.cumsum(first == np.arange(len(cells)))[first] - 1

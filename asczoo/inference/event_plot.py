@@ -1,0 +1,90 @@
+"""Draw a recording's events over its spectrogram."""
+
+import warnings
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from asczoo.audio import AudioSource, Windower, stream_audio
+from asczoo.errors import DataError
+from asczoo.events import Event
+from asczoo.files import atomic_file
+from asczoo.frontend import LogMel
+
+PLOT_SUFFIXES = (".png", ".svg", ".pdf")
+
+_RATE, _FFT_SIZE, _MELS = 16_000, 512, 80
+_COLUMNS = 2_000
+_RANGE_DECIBELS = 70
+
+
+def plot_events(audio: AudioSource, events: Sequence[Event], path: str | Path, sample_rate: int | None = None) -> None:
+    """Save a picture of a recording of any length: its spectrogram to 8 kHz, with a row of bars for each class.
+
+    Args:
+        audio: A file, or an array with its `sample_rate`.
+        events: Detected or annotated. A bar is paler the lower its confidence.
+        path: A .png, .svg or .pdf file, which is replaced if it exists.
+        sample_rate: The rate of an array, in Hz.
+    """
+    from matplotlib import colormaps
+    from matplotlib.figure import Figure
+
+    check_plot_path(Path(path))
+    filters = LogMel(_RATE, fft_size=_FFT_SIZE, mels=_MELS).filter_bank.numpy()
+    power, seconds = _spectrogram(audio, sample_rate, filters)
+    unit, name = (60, "minutes") if seconds > 600 else (1, "seconds")
+    labels = list(dict.fromkeys(event.label for event in events))
+    rows_height = 0.28 * max(len(labels), 1)
+    figure = Figure(figsize=(12, 3.8 + rows_height), layout="constrained")
+    top, bottom = figure.subplots(2, sharex=True, height_ratios=(3, rows_height))
+    decibels = 10 * np.log10(power.T + 1e-12)
+    loudest = max(decibels.max(), _RANGE_DECIBELS - 120)
+    extent = (0, seconds / unit, 0, _MELS)
+    top.imshow(
+        decibels, "gray_r", origin="lower", aspect="auto", extent=extent, vmin=loudest - _RANGE_DECIBELS, vmax=loudest
+    )
+    kilohertz = (0.5, 1, 2, 4)
+    top.set_yticks(
+        [filters[round(k * 1000 * _FFT_SIZE / _RATE)].argmax() + 0.5 for k in kilohertz], map(str, kilohertz)
+    )
+    top.set_ylabel("kHz")
+    top.set_title(_text(Path(audio).name) if isinstance(audio, str | Path) else "", loc="left", parse_math=False)
+    for row, label in enumerate(labels):
+        colour = colormaps["tab10"](row % 10)[:3]
+        own = [event for event in events if event.label == label]
+        spans = [(event.onset / unit, (event.offset - event.onset) / unit) for event in own]
+        top.broken_barh(spans, (0, _MELS), facecolors=(*colour, 0.2), linewidth=0)
+        shades = [(*colour, min(max(event.confidence, 0.2), 1)) for event in own]
+        bottom.broken_barh(spans, (row - 0.35, 0.7), facecolors=shades, edgecolors=colour, linewidth=0.6)
+    bottom.set_yticks(range(max(len(labels), 1)), list(map(_text, labels)) or ["no event"], parse_math=False)
+    bottom.set(xlim=extent[:2], ylim=(max(len(labels), 1) - 0.5, -0.5), xlabel=name)
+    top.set_ylim(0, _MELS)
+    with atomic_file(path) as scratch, warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")  # once for each character that the font lacks
+        figure.savefig(scratch, dpi=130)
+
+
+def check_plot_path(path: Path) -> None:
+    """Refuse a name that is not that of a picture."""
+    if path.suffix.lower() not in PLOT_SUFFIXES:
+        raise DataError(f"{path}: a plot's name must end in {', '.join(PLOT_SUFFIXES)}")
+
+
+def _spectrogram(audio: AudioSource, sample_rate: int | None, filters: np.ndarray) -> tuple[np.ndarray, float]:
+    """Mel power (columns, mels) and the seconds. Columns are joined by their maximum, so short sounds stay visible."""
+    windower, taper = Windower(_FFT_SIZE, _FFT_SIZE // 2), np.hanning(_FFT_SIZE).astype(np.float32)
+
+    def mel_power(windows: np.ndarray) -> np.ndarray:
+        return np.abs(np.fft.rfft(windows * taper)) ** 2 @ filters
+
+    parts = [mel_power(windower.push(chunk).samples) for chunk in stream_audio(audio, _RATE, sample_rate)]
+    power = np.concatenate([*parts, mel_power(windower.flush().samples)])
+    starts = np.unique(np.linspace(0, len(power), _COLUMNS, endpoint=False).astype(int))
+    return np.maximum.reduceat(power, starts), windower.length / _RATE
+
+
+def _text(text: str) -> str:
+    """Short enough for an axis, and without what a picture file cannot hold."""
+    return "".join(character if character.isprintable() else "?" for character in text[:60])
