@@ -90,8 +90,7 @@ class Crops:
             return int(draw * (max(0, slack) + 1))
         if index not in self._starts:
             self._starts[index] = _blocks_with_sound(self.audio[index], self.length)
-        block, within = divmod(draw * len(self._starts[index]), 1)
-        return min(slack, int((self._starts[index][int(block)] + within) * _BLOCK))
+        return min(slack, int(self._starts[index][int(draw * len(self._starts[index]))]) * _BLOCK)
 
     def _move_audio(self) -> tuple[Tensor, Tensor] | None:
         """All samples end to end, and where each clip begins; or None if they do not fit."""

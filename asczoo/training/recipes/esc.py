@@ -1,0 +1,146 @@
+"""The recipe of the bundled ESC-50 and ESC-10 weights."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from asczoo import augment, zoo
+from asczoo.data import clip_labels, esc50
+from asczoo.errors import TrainingError
+from asczoo.model import AudioModel, Card
+from asczoo.training.devices import choose_device
+from asczoo.training.evaluation import attach_report, evaluate
+from asczoo.training.loop import fit
+from asczoo.training.losses import Distillation, LossTerm, Supervised
+from asczoo.training.recipes.registry import RecipeSettings, recipe
+
+_CREDIT = (
+    "Collected and labelled by K. J. Piczak, from recordings by the Freesound authors named in the data set's licence"
+)
+
+
+@dataclass(frozen=True)
+class ESCSettings(RecipeSettings):
+    """Settings of the `esc` recipe, beside those of `fit`.
+
+    Attributes:
+        model: A factory. It gets a 16 kHz front end that ignores the recording level.
+        width: The factory's width; None keeps its own.
+        mels: Mel bins.
+        hop_size: Samples between frames.
+        clip_seconds: The model's window.
+        esc10: Whether to use only the ten classes that are CC BY.
+        without: Classes to leave out.
+        folds: The folds to train on.
+        test_fold: The fold to score on. It chooses nothing.
+        speed: The greatest change of speed, either way.
+        mixing: The share of examples that are a mix of two clips.
+        teachers: Saved models to distil from.
+        distillation: Their share of the loss.
+        temperature: The logits are divided by it at the end, since training on mixes leaves a model too unsure.
+    """
+
+    model: str = "bc_pacn_64"
+    width: int | None = None
+    mels: int = 128
+    hop_size: int = 250
+    clip_seconds: float = 1.0
+    esc10: bool = False
+    without: tuple[str, ...] = ()
+    folds: tuple[int, ...] = (1, 2, 3, 4)
+    test_fold: int = 5
+    speed: float = 1.2
+    mixing: float = 0.7
+    teachers: tuple[str, ...] = ()
+    distillation: float = 0.8
+    temperature: float = 1.0
+    steps: int | None = 3000
+    learning_rate: float = 0.008
+    weight_decay: float = 0.05
+
+    @classmethod
+    def dependent_defaults(cls, changes: Mapping[str, Any]) -> dict[str, Any]:
+        return {"steps": None} if "epochs" in changes else {}
+
+
+@recipe
+def esc(data: str | Path, settings: ESCSettings, folder: Path) -> AudioModel:
+    """The bundled weights: any classifier on ESC-50 or ESC-10, made to hold up on other microphones."""
+    if settings.test_fold in settings.folds:
+        raise TrainingError(f"test_fold {settings.test_fold} is among the training folds; set folds too")
+    training, held = (
+        [clip for clip in esc50(data, folds, settings.esc10) if clip.label not in settings.without]
+        for folds in (settings.folds, [settings.test_fold])
+    )
+    model = _new_model(settings, clip_labels(training)).to(choose_device(settings.device))
+    losses: list[LossTerm] = [Supervised()]
+    if settings.teachers:
+        teachers = [zoo.open_model(teacher) for teacher in settings.teachers]
+        losses = [Supervised(1 - settings.distillation), Distillation(teachers, settings.distillation, temperature=1)]
+    augmentations = _augmentations(settings)
+    history = fit(model, training, losses, augmentations=augmentations, folder=folder / "final", settings=settings)
+    _divide_logits(model, settings.temperature)
+    attach_report(model, evaluate(model, held, settings.progress), history.rows)
+    model.card = _card(settings, len(model.labels))
+    where = f"{model.card.label_set} at 16 kHz, fold {settings.test_fold}"
+    model.card.scores = {f"accuracy ({where})": model.report.accuracy, f"log loss ({where})": model.report.log_loss}
+    return model.cpu()
+
+
+def _new_model(settings: ESCSettings, labels: list[str]) -> AudioModel:
+    frontend = {
+        "sample_rate": 16_000,
+        "fft_size": 1024,
+        "window_size": 512,
+        "hop_size": settings.hop_size,
+        "mels": settings.mels,
+        "min_frequency": 30.0,
+        "power": 2,
+        "mel_norm": False,
+        # Everything 80 dB under a window's peak is alike, be it digital silence or a codec's noise.
+        "relative": True,
+        "log": "natural",
+        "offset": 1e-8,
+        "floor": 0.0,
+        "shift": 9.0,
+        "scale": 0.25,
+    }
+    width: dict[str, Any] = {} if settings.width is None else {"width": settings.width}
+    return zoo.create(settings.model, labels=labels, frontend=frontend, clip_seconds=settings.clip_seconds, **width)
+
+
+def _augmentations(settings: ESCSettings) -> list[augment.Augmentation]:
+    frames = round((settings.crop_seconds or settings.clip_seconds) * 16_000 / settings.hop_size)
+    return [
+        augment.Speed(1 / settings.speed, settings.speed),
+        augment.TimeRoll(),
+        augment.Mixup(alpha=1.0, probability=settings.mixing, match_levels=True),
+        augment.AddNoise(15, 50, probability=0.2),
+        augment.RandomMicrophone(),
+        augment.Silence(0.005),
+        augment.SpecAugment(bins=settings.mels // 8, frames=frames // 10),
+    ]
+
+
+@torch.no_grad()
+def _divide_logits(model: AudioModel, temperature: float) -> None:
+    """Fold the temperature into the head's last layer, so that every export of the model has it too."""
+    last = [layer for layer in model.head.modules() if list(layer.parameters(recurse=False))][-1]
+    for weight in last.parameters():
+        weight /= temperature
+
+
+def _card(settings: ESCSettings, classes: int) -> Card:
+    name = "ESC-10" if settings.esc10 else "ESC-50"
+    terms = (
+        "CC BY 3.0: any use, with credit" if settings.esc10 else "CC BY-NC 3.0: non-commercial use only, with credit"
+    )
+    return Card(
+        label_set=f"{classes} classes of {name}" if settings.without else name,
+        data=f"{name} at 16 kHz, folds {', '.join(map(str, settings.folds))}. {_CREDIT}.",
+        license="cc-by-3.0" if settings.esc10 else "cc-by-nc-3.0",
+        notes=f"{terms}. It always names one of its {classes} classes, whatever it hears.",
+    )
