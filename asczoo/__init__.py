@@ -33,9 +33,10 @@ _HOMES = {
     "load_audio": "audio",
     "predict": "inference.scoring",
     "push_to_hub": "zoo.hub",
-    "quantize": "quantization",
+    "quantize": "training.quantizing",
     "register": "zoo",
     "save": "zoo",
+    "train": "training.recipes",
 }
 _PACKAGES = ("audio", "augment", "blocks", "data", "errors", "metrics", "networks", "training")
 

@@ -63,5 +63,7 @@ def _print_pairs(header: list[str], pairs: dict[str, Any], as_json: bool) -> Non
     if as_json:
         print_json(pairs)
     else:
-        texts = {name: ",".join(map(str, value)) if isinstance(value, tuple) else value for name, value in pairs.items()}
+        texts = {
+            name: ",".join(map(str, value)) if isinstance(value, tuple) else value for name, value in pairs.items()
+        }
         print_table(header, texts.items())

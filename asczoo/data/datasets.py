@@ -31,7 +31,7 @@ ESC50_TABLE = "meta/esc50.csv"
 CAS_TABLE = "ICME2024_ASC_dev_label.csv"
 TAU_TABLE = "evaluation_setup/fold1_test.csv"
 
-_SUBSET_FOLDERS = {
+SUBSET_FOLDERS = {
     "train": ("train", "training"),
     "validation": ("val", "valid", "validation"),
     "test": ("test", "testing", "eval", "evaluation"),
@@ -104,7 +104,7 @@ def subset_folders(root: Path) -> dict[str, Path]:
     found = {
         subset: folder
         for folder in sorted(root.glob("*"))
-        for subset, names in _SUBSET_FOLDERS.items()
+        for subset, names in SUBSET_FOLDERS.items()
         if folder.name.lower() in names and folder.is_dir() and any(map(Path.is_dir, folder.iterdir()))
     }
     return found if len(found) > 1 else {}

@@ -80,6 +80,17 @@ def related_clips(clips: Sequence[Clip]) -> list[list[int]]:
     return list(families.values())
 
 
+def unrelated_clips(held: Sequence[Clip], training: Sequence[Clip], notes: list[str]) -> list[Clip]:
+    """The validation clips that share no recording or group with training. Adds to `notes` if others do."""
+    families = related_clips([*held, *training])
+    kept = sorted(index for family in families if max(family) < len(held) for index in family)
+    if not kept:
+        raise DataError("Every validation recording is also among the training ones, or in a group with one of them.")
+    if len(kept) < len(held):
+        notes.append(f"{len(held) - len(kept)} validation recordings share audio or a group with training; not scored.")
+    return [held[index] for index in kept]
+
+
 def _classes(clip: Clip) -> list[str]:
     if clip.label is not None:
         return [clip.label]

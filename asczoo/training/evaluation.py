@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
@@ -12,6 +12,7 @@ import numpy as np
 from asczoo.data import Clip, ClipSource, decode_clips, load_clips
 from asczoo.errors import DataError, ModelError
 from asczoo.files import atomic_file
+from asczoo.inference.prediction import Prediction
 from asczoo.inference.scoring import batch_size, module_scorer, score_streams
 from asczoo.metrics.classification import ClassificationScores, classification_scores, label_indices
 from asczoo.model import AudioModel, evaluating
@@ -113,7 +114,7 @@ def evaluate(model: AudioModel, data: ClipSource, progress: bool = True) -> Any:
     probabilities = score_clips(model, clips, progress)
     devices, groups = [clip.device for clip in clips], [clip.group for clip in clips]
     scores = classification_scores(probabilities, truth, model.labels, devices, groups)
-    return Evaluation(**vars(scores), names=_names(clips), truth=truth, probabilities=probabilities)
+    return Evaluation(**vars(scores), names=clip_names(clips), truth=truth, probabilities=probabilities)
 
 
 def validator(clips: Sequence[Clip]) -> Callable[[AudioModel], dict[str, float]]:
@@ -136,18 +137,22 @@ def attach_report(
     model.card.notes = " ".join(notes)
 
 
-def score_clips(model: AudioModel, clips: Sequence[Clip], progress: bool = True) -> np.ndarray:
-    """The probabilities that `predict` gives, (clips, classes), from cached audio."""
+def predict_clips(model: AudioModel, clips: Sequence[Clip], progress: bool = True) -> Iterator[Prediction]:
+    """What `predict` gives for each clip, from cached audio."""
     streams = (
         (samples[start : start + _CHUNK_SAMPLES] for start in range(0, len(samples), _CHUNK_SAMPLES))
         for samples in decode_clips(clips, model.sample_rate, model.resampler, progress)
     )
-    probabilities = np.empty((len(clips), len(model.labels)))
     with evaluating(model), progress_bar("Scoring", len(clips), progress) as advance:
-        for row, prediction in enumerate(score_streams(model, module_scorer(model), streams, batch_size(model))):
-            probabilities[row] = list(prediction.scores.values())
+        for prediction in score_streams(model, module_scorer(model), streams, batch_size(model)):
+            yield prediction
             advance()
-    return probabilities
+
+
+def score_clips(model: AudioModel, clips: Sequence[Clip], progress: bool = True) -> np.ndarray:
+    """The probabilities of `predict_clips`, (clips, classes)."""
+    rows = [list(prediction.scores.values()) for prediction in predict_clips(model, clips, progress)]
+    return np.reshape(rows, (len(clips), len(model.labels)))
 
 
 def write_submission(
@@ -164,7 +169,7 @@ def write_submission(
     clips = load_clips(data, "test")
     rows = (
         [name, model.labels[row.argmax()], *(float(f"{value:.6g}") for value in row)]
-        for name, row in zip(_names(clips), score_clips(model, clips, progress), strict=True)
+        for name, row in zip(clip_names(clips), score_clips(model, clips, progress), strict=True)
     )
     write_table(path, ["filename", "scene_label", *model.labels], rows, separator="\t")
 
@@ -185,7 +190,8 @@ def write_json(path: Path, value: Any) -> None:
         scratch.write_text(json.dumps(value, indent=1, default=os.fspath) + "\n", "utf-8")
 
 
-def _names(clips: Sequence[Clip]) -> list[str]:
+def clip_names(clips: Sequence[Clip]) -> list[str]:
+    """Each clip's file name, with as many of its folders as it takes to tell the files apart."""
     paths = [clip.path or Path(f"clip {number}") for number, clip in enumerate(clips)]
     depth, distinct = 1, len(set(paths))
     while len({path.parts[-depth:] for path in paths}) < distinct:

@@ -3,7 +3,8 @@
 import copy
 import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,7 +12,8 @@ import numpy as np
 import torch
 
 from asczoo.augment import Augmentation, Gain, RandomMicrophone, SpecAugment, Speed, TimeRoll
-from asczoo.data import Clip, ClipSource, clip_labels, decode_clips, is_divided, load_clips, related_clips, split_clips
+from asczoo.data import Clip, ClipSource, clip_labels, decode_clips, is_divided, load_clips, split_clips
+from asczoo.data.splits import unrelated_clips
 from asczoo.errors import DataError, ModelError, TrainingError
 from asczoo.metrics.classification import label_indices
 from asczoo.model import AudioModel, evaluating
@@ -42,6 +44,7 @@ class Plan:
         frozen_statistics: Whether the batch norms keep their statistics. If not, they are measured on the new data.
         probe_examples: The fewest and the most crops that the first head is fitted to; between them, two a recording.
         probe_penalty: The L2 penalty of that fit.
+        settling_steps: In a shorter run, running statistics lag behind; they and the head are fitted again after it.
         longest_seconds: The model's window is cut to this, and to the length of most of the recordings.
         held_out: The share of the recordings that is held out for validation.
         most_held_out: A cap on their number.
@@ -58,6 +61,7 @@ class Plan:
     frozen_statistics: bool = True
     probe_examples: tuple[int, int] = (256, 2048)
     probe_penalty: float = 0.02
+    settling_steps: int = 100
     longest_seconds: float = 5.0
     held_out: float = 0.2
     most_held_out: int = 2000
@@ -69,7 +73,7 @@ class Plan:
 
 
 GENTLE = Plan()
-FROM_SCRATCH = Plan(epochs=60, least_steps=200, most_steps=12_000, learning_rate=3e-3, frozen_statistics=False)
+FROM_SCRATCH = Plan(epochs=60, least_steps=160, most_steps=12_000, learning_rate=3e-3, frozen_statistics=False)
 
 _SHORTEST_SECONDS = 1.0
 _CURVE_POINTS = 6
@@ -162,7 +166,7 @@ def _finetune_classifier(
         share = min(plan.held_out, plan.most_held_out / len(clips)) if validation is None else validation
         training, held = split_clips(clips, share, settings.seed)
     else:
-        training, held = clips, _unrelated(given, clips, notes)
+        training, held = clips, unrelated_clips(given, clips, notes)
 
     start = copy.deepcopy(model).float().to(device)
     _shorten_window(start, min(plan.longest_seconds, float(np.quantile(lengths, 0.9)) / model.sample_rate))
@@ -200,13 +204,16 @@ def _train(
     epoch = math.ceil(len(clips) / plan.batch_size)
     steps = epochs * epoch if epochs else max(min(plan.epochs * epoch, plan.most_steps), plan.least_steps, epoch)
     examples = max(int(np.clip(2 * len(clips), *plan.probe_examples)), 4 * len(labels))
-    with torch.random.fork_rng([model.device] if model.device.type == "cuda" else []):
-        torch.manual_seed(seed)
-        model.reset_head(labels)
+
+    def probe() -> None:
         if not plan.frozen_statistics:
-            measure_statistics(model, clips, seed=seed)
+            measure_statistics(model, clips, seed)
         changes = [change for change in plan.augmentations() if change.stage == "waveform"]
         fit_head(model, clips, examples, plan.probe_penalty, changes, seed)
+
+    with _seeded(seed, model.device):
+        model.reset_head(labels)
+        probe()
     history = fit(
         model,
         clips,
@@ -218,7 +225,17 @@ def _train(
         steps=steps,
         validate_every=math.ceil(steps / epoch / _CURVE_POINTS),
     )
+    if not plan.frozen_statistics and steps < plan.settling_steps:
+        with _seeded(seed, model.device):
+            probe()
     return model, history
+
+
+@contextmanager
+def _seeded(seed: int, device: torch.device) -> Iterator[None]:
+    with torch.random.fork_rng([device] if device.type == "cuda" else []):
+        torch.manual_seed(seed)
+        yield
 
 
 def _is_trained(model: AudioModel) -> bool:
@@ -236,14 +253,3 @@ def _shorten_window(model: AudioModel, seconds: float) -> None:
             model(torch.zeros(1, model.clip_samples, device=model.device))
     except (RuntimeError, ValueError):  # the network needs its full length
         model.clip_seconds = original
-
-
-def _unrelated(held: list[Clip], training: list[Clip], notes: list[str]) -> list[Clip]:
-    """The validation clips that share no recording or group with training."""
-    families = related_clips(held + training)
-    kept = sorted(index for family in families if max(family) < len(held) for index in family)
-    if not kept:
-        raise DataError("Every validation recording is also among the training ones, or in a group with one of them.")
-    if len(kept) < len(held):
-        notes.append(f"{len(held) - len(kept)} validation recordings share audio or a group with training; not scored.")
-    return [held[index] for index in kept]

@@ -1,20 +1,13 @@
 """The confusion matrix and the learning curves, as images."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import numpy as np
 
-from asczoo.files import atomic_file
+from asczoo.figures import figure_file
 from asczoo.metrics.classification import ClassificationScores
 
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
-
-# Matplotlib's own font lacks Chinese, Japanese and Korean; it falls back on whichever of these are installed.
-_FONTS = ("DejaVu Sans", "Noto Sans CJK JP", "Hiragino Sans", "PingFang SC", "Microsoft YaHei", "Malgun Gothic")
 _LONGEST_LABEL = 28
 
 
@@ -25,7 +18,7 @@ def plot_confusion(scores: ClassificationScores, path: str | Path) -> None:
     names = [name if len(name) <= _LONGEST_LABEL else f"{name[: _LONGEST_LABEL - 1]}…" for name in scores.labels]
     side = min(24, 3.6 + 0.07 * max(map(len, names)) + (0.4 if len(names) <= 15 else 0.22) * len(names))
     size = min(9, 1200 / len(names))
-    with _figure(path, side, side) as figure:
+    with figure_file(path, side, side) as figure:
         axes = figure.subplots()
         axes.imshow(shares, cmap="Blues", vmin=0, vmax=1)
         for row, column in np.argwhere(counts) if len(names) <= 100 else ():
@@ -45,7 +38,7 @@ def plot_curves(history: Sequence[Mapping[str, float]], path: str | Path) -> Non
     losses = [name for name in names if "loss" in name]
     scores = [name for name in names if name.startswith("validation") and name not in losses]
     panels = {title: curves for title, curves in (("Loss", losses), ("Score", scores)) if curves}
-    with _figure(path, 5 * len(panels), 3.6) as figure:
+    with figure_file(path, 5 * len(panels), 3.6) as figure:
         for axes, (title, curves) in zip(
             figure.subplots(1, len(panels), squeeze=False)[0], panels.items(), strict=True
         ):
@@ -56,18 +49,3 @@ def plot_curves(history: Sequence[Mapping[str, float]], path: str | Path) -> Non
             axes.locator_params(axis="x", integer=True)
             axes.grid(alpha=0.3)
             axes.legend(frameon=False)
-
-
-@contextmanager
-def _figure(path: str | Path, width: float, height: float) -> Iterator["Figure"]:
-    """A figure that is saved on leaving. It needs no display, and a label with dollar signs stays text."""
-    from matplotlib import font_manager, rc_context
-    from matplotlib.figure import Figure
-
-    installed = font_manager.get_font_names()
-    fonts = [font for font in _FONTS if font in installed]
-    with rc_context({"font.family": fonts, "text.parse_math": False, "text.usetex": False}):
-        figure = Figure((width, height), dpi=120, layout="constrained")
-        yield figure
-        with atomic_file(path) as scratch:
-            figure.savefig(scratch)

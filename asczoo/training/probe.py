@@ -32,14 +32,14 @@ def fit_head(
     more than a linear map (and a batch norm) of the embedding is left as it is.
     """
     layers = [layer for layer in model.head.modules() if next(layer.parameters(recurse=False), None) is not None]
-    if not isinstance(layers[0], nn.Linear | nn.Conv1d | nn.Conv2d) or len(layers[0].weight) != len(model.labels):
+    linear, *rest = layers
+    if not isinstance(linear, nn.Linear | nn.Conv1d | nn.Conv2d) or len(linear.weight) != len(model.labels):
         return
     chain = nn.Sequential(*augmentations).to(model.device)
     with evaluating(model):
         batches = _examples(model, clips, examples, batch_size(model), seed)
         pairs = [(model.embed(chain(batch.signal)).float().cpu(), batch.targets.cpu()) for batch in batches]
     embeddings, targets = (torch.cat(parts) for parts in zip(*pairs, strict=True))
-    linear, *rest = layers
     if linear.weight[0].numel() != embeddings.shape[1]:
         return
     weight, bias = _logistic_regression(embeddings, targets, penalty)

@@ -1,7 +1,7 @@
 """What the scene classification recipes share: their data, their model and their last stage."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -11,7 +11,7 @@ from asczoo.augment import Augmentation, FreqMixStyle, SpecAugment, TimeRoll
 from asczoo.data import Clip, ClipSource, clip_labels, decode_clips, is_divided, load_clips, split_clips, tau
 from asczoo.errors import ModelError, TrainingError
 from asczoo.metrics.classification import label_indices
-from asczoo.model import AudioModel
+from asczoo.model import AudioModel, Task
 from asczoo.training.devices import choose_device
 from asczoo.training.evaluation import attach_report, evaluate, labelled, validator
 from asczoo.training.loop import fit
@@ -21,15 +21,14 @@ from asczoo.training.samplers import Sampler
 
 
 @dataclass(frozen=True)
-class SceneSettings(RecipeSettings):
-    """The settings of every scene recipe, beside those of `fit`.
+class ModelSettings(RecipeSettings):
+    """The settings of every recipe that builds a zoo model, beside those of `fit`.
 
     Attributes:
         model: A zoo name for random weights; or "name.tag", a saved model or "hf://..." to start from its weights.
         width: The factory's width. None, here and in the next two, keeps the report's.
         sample_rate: The model's rate in Hz.
         clip_seconds: The model's window.
-        split: The percentage of TAU's training list: 5, 10, 25, 50 or 100.
         held_out: The share to hold out of a data set that has no held-out part of its own.
     """
 
@@ -37,8 +36,18 @@ class SceneSettings(RecipeSettings):
     width: int | None = None
     sample_rate: int | None = None
     clip_seconds: float | None = None
-    split: int = 100
     held_out: float = 0.2
+
+
+@dataclass(frozen=True)
+class SceneSettings(ModelSettings):
+    """The settings of every scene recipe.
+
+    Attributes:
+        split: The percentage of TAU's training list: 5, 10, 25, 50 or 100.
+    """
+
+    split: int = 100
     validate_every: int = 10
 
 
@@ -90,20 +99,25 @@ def prepare(data: ClipSource, settings: SceneSettings) -> tuple[AudioModel, list
     return model, training, held
 
 
-def new_model(settings: SceneSettings, labels: Sequence[str]) -> AudioModel:
-    """The model that the settings name, with a head for `labels`, on their device."""
+def new_model(
+    settings: ModelSettings,
+    labels: Sequence[str],
+    task: Task = "classification",
+    arguments: Mapping[str, Any] | None = None,
+) -> AudioModel:
+    """The model that the settings name, with a head for `labels`, on their device. A factory also gets `arguments`."""
     shape: dict[str, Any] = {name: getattr(settings, name) for name in ("width", "sample_rate", "clip_seconds")}
     shape = {name: value for name, value in shape.items() if value is not None}
     if settings.model in zoo.list_models():
-        model = zoo.create(settings.model, labels=labels, **shape)
+        model = zoo.create(settings.model, labels=labels, **shape, **(arguments or {}))
     elif shape:
         raise ModelError(f"{settings.model} is not a zoo name, and saved weights fix their {', '.join(shape)}")
     else:
         model = zoo.open_model(settings.model)
         if sorted(model.labels) != sorted(labels):
             model.reset_head(labels)
-    if model.task != "classification":
-        raise ModelError(f"{settings.model} is a detector, and this recipe trains classifiers")
+    if model.task != task:
+        raise ModelError(f"{settings.model} is a {model.task} model, and this recipe is for {task}")
     return model.to(choose_device(settings.device))
 
 
