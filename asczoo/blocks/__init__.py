@@ -4,7 +4,7 @@ from asczoo.blocks.attention import BranchformerLayer, SelfAttention, Transforme
 from asczoo.blocks.convolutions import BSConv, ConvolutionUnit, FrequencyDynamicConv
 from asczoo.blocks.gates import ContextGating, CoordinateAttention, Flcam, GatedLinearUnit, SqueezeExcitation
 from asczoo.blocks.heads import ConvolutionHead, Detection, Head, LinearHead
-from asczoo.blocks.layout import ChannelShuffle, adaptive_average
+from asczoo.blocks.layout import ChannelShuffle, adaptive_average, average
 from asczoo.blocks.norms import AdaptiveResidualNorm, GlobalResponseNorm, ResidualNorm, SubSpectralNorm
 from asczoo.blocks.recurrent_heads import CRNNHead, MHACRNNHead
 from asczoo.blocks.residual import AsymmetricMultiScale, BCResBlock, CPMobileBlock, TFSepBlock
@@ -37,4 +37,5 @@ __all__ = [
     "TFSepBlock",
     "TransformerLayer",
     "adaptive_average",
+    "average",
 ]

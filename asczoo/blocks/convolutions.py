@@ -4,6 +4,8 @@ from collections import OrderedDict
 
 from torch import Tensor, nn
 
+from asczoo.blocks.layout import average
+
 Pair = int | tuple[int, int]
 
 
@@ -73,6 +75,6 @@ class FrequencyDynamicConv(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         outputs = self.convolution(x).chunk(self.kernels, 1)
-        weights = (self.attention(x.mean(3, keepdim=True)) / self.temperature).softmax(1).to(outputs[0].dtype)
+        weights = (self.attention(average(x, 3)) / self.temperature).softmax(1).to(outputs[0].dtype)
         first, *others = (output * weight for output, weight in zip(outputs, weights.split(1, 1), strict=True))
         return sum(others, first)

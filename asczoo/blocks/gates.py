@@ -4,6 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from asczoo.blocks.convolutions import ConvolutionUnit
+from asczoo.blocks.layout import average
 from asczoo.errors import ModelError
 
 
@@ -22,7 +23,7 @@ class SqueezeExcitation(nn.Module):
         self.excite = nn.Linear(hidden, channels, bias=False)
 
     def forward(self, x: Tensor) -> Tensor:
-        return x * self.excite(self.squeeze(x.mean((2, 3))).relu()).sigmoid()[:, :, None, None]
+        return x * self.excite(self.squeeze(average(x, 2, 3).flatten(1)).relu()).sigmoid()[:, :, None, None]
 
 
 class CoordinateAttention(nn.Module):
@@ -41,7 +42,7 @@ class CoordinateAttention(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         bins = x.shape[2]
-        strips = self.shared(torch.cat([x.mean(3), x.mean(2)], 2).unsqueeze(3))
+        strips = self.shared(torch.cat([average(x, 3), average(x, 2).mT], 2))
         return x * self.frequency(strips[:, :, :bins]).sigmoid() * self.time(strips[:, :, bins:]).sigmoid().mT
 
 

@@ -9,6 +9,16 @@ def is_channels_last(x: Tensor) -> bool:
     return not torch.compiler.is_exporting() and x.stride(1) == 1
 
 
+def average(x: Tensor, *axes: int) -> Tensor:
+    """The mean of a map over its bins (axis 2), frames (axis 3) or both, which stay as axes of length 1.
+
+    A plain mean's gradient is always channels-first, which puts the layers before it on their slow paths.
+    """
+    if is_channels_last(x):
+        return x.movedim(1, 3).mean([axis - 1 for axis in axes], keepdim=True).movedim(3, 1)
+    return x.mean(axes, keepdim=True)
+
+
 class ChannelShuffle(nn.Module):
     """Lay the channels out as `groups` rows and read them by column: 0 1 2 3 4 5 becomes 0 3 1 4 2 5 with two groups.
 

@@ -28,11 +28,11 @@ class SubSpectralNorm(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         if x.shape[2] % self.sub_bands:
             raise ModelError(f"SubSpectralNorm cannot split {x.shape[2]} bins into {self.sub_bands} equal bands")
-        bands = x.unflatten(2, (self.sub_bands, -1))
-        if is_channels_last(x):  # stay in that format, or every later layer would convert its input
-            normed = self.norm(bands.permute(0, 3, 4, 1, 2).flatten(3).movedim(3, 1))
-            return normed.unflatten(1, (-1, self.sub_bands)).movedim(1, 4).contiguous().flatten(1, 2).movedim(3, 1)
-        return self.norm(bands.flatten(1, 2)).reshape(x.shape)
+        if is_channels_last(x):  # unlike a reshape, this keeps the map and its gradient in that format
+            bands = torch.stack(x.movedim(1, 3).chunk(self.sub_bands, 1), 4).flatten(3)
+            normed = self.norm(bands.movedim(3, 1)).movedim(1, 3)
+            return torch.cat(normed.unflatten(3, (-1, self.sub_bands)).unbind(4), 1).movedim(3, 1)
+        return self.norm(x.unflatten(2, (self.sub_bands, -1)).flatten(1, 2)).reshape(x.shape)
 
 
 class ResidualNorm(nn.Module):

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from asczoo.blocks.convolutions import ConvolutionUnit
 from asczoo.blocks.gates import SqueezeExcitation
-from asczoo.blocks.layout import ChannelShuffle
+from asczoo.blocks.layout import ChannelShuffle, average
 from asczoo.blocks.norms import SubSpectralNorm
 from asczoo.errors import ModelError
 
@@ -50,7 +50,7 @@ class BCResBlock(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         y = self.frequency(self.transition(x))
-        y = y + self.time(y.mean(2, keepdim=True))
+        y = y + self.time(average(y, 2))
         return torch.relu(y + x if self.has_shortcut else y)
 
 
@@ -107,8 +107,8 @@ class TFSepBlock(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         first, second = self.shuffle(self.transition(x)).chunk(2, 1)
-        per_frame = self.frequency_pointwise(self.frequency_depthwise(first).mean(2, keepdim=True))
-        per_bin = self.time_pointwise(self.time_depthwise(second).mean(3, keepdim=True))
+        per_frame = self.frequency_pointwise(average(self.frequency_depthwise(first), 2))
+        per_bin = self.time_pointwise(average(self.time_depthwise(second), 3))
         return torch.cat([first + self.dropout(per_frame), second + self.dropout(per_bin)], 1)
 
 

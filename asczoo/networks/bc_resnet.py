@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from torch import Tensor, nn
 
-from asczoo.blocks import BCResBlock, ConvolutionUnit, LinearHead
+from asczoo.blocks import BCResBlock, ConvolutionUnit, LinearHead, average
 from asczoo.networks.requirements import require_mels, require_width
 
 # Blocks, frequency stride and time dilation of each stage.
@@ -42,4 +42,4 @@ class BCResNet(nn.Module):
         self.head = LinearHead(4 * width, classes)
 
     def forward(self, x: Tensor) -> Tensor:
-        return self.head(self.pointwise(self.depthwise(self.stages(self.stem(x)))).mean((2, 3)))
+        return self.head(average(self.pointwise(self.depthwise(self.stages(self.stem(x)))), 2, 3).flatten(1))

@@ -2,7 +2,7 @@
 
 from torch import Tensor, nn
 
-from asczoo.blocks import AsymmetricMultiScale, ConvolutionUnit, LinearHead
+from asczoo.blocks import AsymmetricMultiScale, ConvolutionUnit, LinearHead, average
 from asczoo.networks.requirements import require_width
 
 
@@ -20,4 +20,4 @@ class MARCNN(nn.Module):
         self.head = LinearHead(3 * width, classes)
 
     def forward(self, x: Tensor) -> Tensor:
-        return self.head(self.frequency(self.time(self.branches(x))).mean((2, 3)))
+        return self.head(average(self.frequency(self.time(self.branches(x))), 2, 3).flatten(1))

@@ -12,6 +12,7 @@ from asczoo.blocks import (
     LinearHead,
     TransformerLayer,
     adaptive_average,
+    average,
 )
 from asczoo.errors import ModelError
 from asczoo.networks.bc_resnet import broadcast_stages
@@ -100,7 +101,7 @@ class PACN(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         x = self.norm(self.preprocessing(x))
         # The fusion ends in a mean over time, so each branch takes it first and only the bins need resizing.
-        local = self.local_context(x).mean(3)
-        overall = adaptive_average(self.global_context(x).mean(3), local.shape[2])
+        local = average(self.local_context(x), 3).squeeze(3)
+        overall = adaptive_average(average(self.global_context(x), 3).squeeze(3), local.shape[2])
         bands = adaptive_average(torch.cat([overall, local], 1), _FUSED_BANDS)
         return self.head(self.shuffle(bands.unsqueeze(3)).flatten(1))

@@ -12,6 +12,7 @@ from asczoo.blocks import (
     SqueezeExcitation,
     TransformerLayer,
     adaptive_average,
+    average,
 )
 from asczoo.networks.requirements import require_mels, require_width
 
@@ -41,7 +42,7 @@ class _ConvolutionsThenTokens(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         x = self.mel_norm(x.transpose(1, 2)).transpose(1, 2)
-        tokens = adaptive_average(self.blocks(x).mean(2), _TOKENS).mT
+        tokens = adaptive_average(average(self.blocks(x), 2).squeeze(2), _TOKENS).mT
         return self.head(self.encoder(tokens).amax(1))
 
 

@@ -116,6 +116,12 @@ def test_channel_shuffle():
     check(blocks.ChannelShuffle(3), x, x[:, [0, 2, 4, 1, 3, 5]])
 
 
+@pytest.mark.parametrize("axes", [(2,), (3,), (2, 3)])
+def test_average(axes):
+    x = sample(2, 3, 4, 5)
+    check(lambda x: blocks.average(x, *axes), x, x.mean(axes, keepdims=True))
+
+
 @pytest.mark.parametrize(("length", "size"), [(16, 3), (125, 16), (32, 16), (4, 9), (1, 3), (7, 7)])
 def test_adaptive_average(length, size):
     x = sample(2, 3, length)
@@ -331,9 +337,12 @@ def test_clip_logits_stay_exact_when_the_frame_scores_saturate():
     ],
     ids=lambda block: type(block).__name__,
 )
-def test_blocks_keep_channels_last_memory(block):
-    x = torch.randn(2, 8, 8, 5).contiguous(memory_format=torch.channels_last)
-    assert block(x).is_contiguous(memory_format=torch.channels_last)
+def test_blocks_and_their_gradients_keep_channels_last_memory(block):
+    x = torch.randn(2, 8, 8, 5).contiguous(memory_format=torch.channels_last).requires_grad_()
+    output = block(x)
+    (gradient,) = torch.autograd.grad(blocks.average(output, 2, 3).square().sum(), x)
+    assert output.is_contiguous(memory_format=torch.channels_last)
+    assert gradient.is_contiguous(memory_format=torch.channels_last)
 
 
 @pytest.mark.parametrize(
