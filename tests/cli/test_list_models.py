@@ -1,0 +1,30 @@
+import json
+import subprocess
+import sys
+
+import asczoo
+
+
+def test_the_table_has_a_row_for_each_model(run_command):
+    status, output, _ = run_command("list")
+    rows = {line.split()[0]: line.split() for line in output.splitlines()}
+    assert status == 0
+    assert rows["cp_mobile"][1:9] == ["classification", "1", "s,", "32", "kHz", "1x256x65", "61,148", "29.4M"]
+    assert {"bc_pacn_64", "crnn", "se_trans"} <= rows.keys()
+
+
+def test_filters_agree_with_the_library(run_command):
+    def names(*options):
+        return [model["name"] for model in json.loads(run_command("list", "--json", *options)[1])]
+
+    zoo = names()
+    assert names("--pretrained") == asczoo.list_models(pretrained=True)
+    assert names("--task", "detection") == [name for name in asczoo.list_models("detection") if name in zoo]
+    assert run_command("list", "--task", "tagging")[0] == 2
+
+
+def test_listing_does_not_wait_for_torch():
+    code = "import sys; from asczoo.cli.app import app; app(['list'], standalone_mode=False); print(*sys.modules)"
+    words = subprocess.run([sys.executable, "-c", code], check=True, capture_output=True, text=True).stdout.split()
+    assert "cp_mobile" in words
+    assert "torch" not in words
