@@ -1,5 +1,6 @@
 """The augmentations of the event detectors, on mel energies (batch, 1, mels, frames)."""
 
+import math
 from dataclasses import replace
 from typing import Literal
 
@@ -46,7 +47,7 @@ class FilterAugment(Augmentation):
         if self.kind == "linear":
             bottom, top = edges.gather(1, band), edges.gather(1, band + 1)
             decibels = decibels.lerp(gains.gather(1, band + 1), (bins - bottom) / (top - bottom))
-        return signal * (10 ** (decibels / 20))[:, None, :, None]
+        return signal * (decibels * (math.log(10) / 20)).exp()[:, None, :, None]
 
 
 class TimeMask(Augmentation):

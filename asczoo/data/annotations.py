@@ -8,8 +8,7 @@ from pathlib import Path
 
 from asczoo.audio import AUDIO_SUFFIXES
 from asczoo.data.clip import Clip
-from asczoo.data.datasets import _SUBSET_FOLDERS as SUBSET_FOLDERS
-from asczoo.data.datasets import Subset
+from asczoo.data.datasets import SUBSET_FOLDERS, Subset
 from asczoo.data.desed import ANNOTATION_COLUMNS, ListedClips, desed_subsets, load_desed, table_clips
 from asczoo.data.locating import audio_files, locate_files
 from asczoo.data.sources import ClipSource, clip_labels, is_divided, load_clips
@@ -66,6 +65,16 @@ def clip_tags(clip: Clip) -> set[str] | None:
 def event_labels(clips: Iterable[Clip]) -> list[str]:
     """The sorted classes of the clips' events and tags. Two spellings of one class are an error."""
     return clip_labels(Clip("", label) for label in {label for clip in clips for label in clip_tags(clip) or ()})
+
+
+def required_labels(clips: Iterable[Clip]) -> list[str]:
+    """`event_labels`, of which there must be some."""
+    if labels := event_labels(clips):
+        return labels
+    raise DataError(
+        "No recording has an annotated event. Give a table with the columns filename, onset, offset and event_label,"
+        " or put Audacity labels beside each recording under its name (a.txt for a.wav)."
+    )
 
 
 def check_times(clip: Clip, seconds: float) -> None:
@@ -127,9 +136,9 @@ def _from_table(table: Table, folder: Path) -> Iterator[Clip]:
 
 def _from_audacity(recordings: list[Path]) -> Iterator[tuple[Path, Clip]]:
     for recording in recordings:
-        for path in (recording.with_suffix(".txt"), recording.with_name(f"{recording.name}.txt")):
-            if path.is_file():
-                yield path, Clip(recording, events=read_audacity(path))
+        names = (name + suffix for name in (recording.stem, recording.name) for suffix in (".txt", ".TXT"))
+        if path := next(filter(Path.is_file, map(recording.with_name, names)), None):
+            yield path, Clip(recording, events=read_audacity(path))
 
 
 def _check(clip: Clip, number: int) -> None:

@@ -92,8 +92,11 @@ def _add(mix: Samples, source: _Source, label: str, rate: int, random: np.random
     if random.random() < 0.7:
         places = np.arange(0, len(sound) - 1, 2 ** random.uniform(-0.25, 0.25))
         sound = np.interp(places, np.arange(len(sound)), sound).astype(np.float32)
-    if random.random() < 0.6:
-        sound = _loop(sound, round(len(mix) * 10 ** random.uniform(-1, 0.15)), random)
+    form = random.random()
+    if form < 0.15:  # without sounds that fill the clip, steady rain would be taken for background
+        sound = _loop(sound, 2 * len(mix), random)
+    elif form < 0.6:
+        sound = _loop(sound, round(len(mix) * 10 ** random.uniform(-1, 0)), random)
     edge = min(rate // 100, len(sound) // 2)
     fade = np.linspace(0, 1, edge, dtype=np.float32)  # a cut would click
     sound = sound * np.r_[fade, np.ones(len(sound) - 2 * edge, np.float32), fade[::-1]]

@@ -1,6 +1,5 @@
 """Draw a recording's events over its spectrogram."""
 
-import warnings
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -9,7 +8,7 @@ import numpy as np
 from asczoo.audio import AudioSource, Windower, stream_audio
 from asczoo.errors import DataError
 from asczoo.events import Event
-from asczoo.files import atomic_file
+from asczoo.figures import figure_file
 from asczoo.frontend import LogMel
 
 PLOT_SUFFIXES = (".png", ".svg", ".pdf")
@@ -28,42 +27,30 @@ def plot_events(audio: AudioSource, events: Sequence[Event], path: str | Path, s
         path: A .png, .svg or .pdf file, which is replaced if it exists.
         sample_rate: The rate of an array, in Hz.
     """
-    from matplotlib import colormaps
-    from matplotlib.figure import Figure
-
     check_plot_path(Path(path))
     filters = LogMel(_RATE, fft_size=_FFT_SIZE, mels=_MELS).filter_bank.numpy()
     power, seconds = _spectrogram(audio, sample_rate, filters)
-    unit, name = (60, "minutes") if seconds > 600 else (1, "seconds")
-    labels = list(dict.fromkeys(event.label for event in events))
-    rows_height = 0.28 * max(len(labels), 1)
-    figure = Figure(figsize=(12, 3.8 + rows_height), layout="constrained")
-    top, bottom = figure.subplots(2, sharex=True, height_ratios=(3, rows_height))
     decibels = 10 * np.log10(power.T + 1e-12)
     loudest = max(decibels.max(), _RANGE_DECIBELS - 120)
-    extent = (0, seconds / unit, 0, _MELS)
-    top.imshow(
-        decibels, "gray_r", origin="lower", aspect="auto", extent=extent, vmin=loudest - _RANGE_DECIBELS, vmax=loudest
-    )
-    kilohertz = (0.5, 1, 2, 4)
-    top.set_yticks(
-        [filters[round(k * 1000 * _FFT_SIZE / _RATE)].argmax() + 0.5 for k in kilohertz], map(str, kilohertz)
-    )
-    top.set_ylabel("kHz")
-    top.set_title(_text(Path(audio).name) if isinstance(audio, str | Path) else "", loc="left", parse_math=False)
-    for row, label in enumerate(labels):
-        colour = colormaps["tab10"](row % 10)[:3]
-        own = [event for event in events if event.label == label]
-        spans = [(event.onset / unit, (event.offset - event.onset) / unit) for event in own]
-        top.broken_barh(spans, (0, _MELS), facecolors=(*colour, 0.2), linewidth=0)
-        shades = [(*colour, min(max(event.confidence, 0.2), 1)) for event in own]
-        bottom.broken_barh(spans, (row - 0.35, 0.7), facecolors=shades, edgecolors=colour, linewidth=0.6)
-    bottom.set_yticks(range(max(len(labels), 1)), list(map(_text, labels)) or ["no event"], parse_math=False)
-    bottom.set(xlim=extent[:2], ylim=(max(len(labels), 1) - 0.5, -0.5), xlabel=name)
-    top.set_ylim(0, _MELS)
-    with atomic_file(path) as scratch, warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing")  # once for each character that the font lacks
-        figure.savefig(scratch, dpi=130)
+    unit, unit_name = (60, "minutes") if seconds > 600 else (1, "seconds")
+    labels = list(dict.fromkeys(event.label for event in events))
+    rows = max(len(labels), 1)
+    with figure_file(path, 12, 3.8 + 0.28 * rows) as figure:
+        top, bottom = figure.subplots(2, sharex=True, height_ratios=(3, 0.28 * rows))
+        picture = top.imshow(decibels, "gray_r", origin="lower", aspect="auto", extent=(0, seconds / unit, 0, _MELS))
+        picture.set_clim(loudest - _RANGE_DECIBELS, loudest)
+        for row, label in enumerate(labels):
+            own = [event for event in events if event.label == label]
+            spans = [(event.onset / unit, (event.offset - event.onset) / unit) for event in own]
+            colour = f"C{row % 10}"
+            top.broken_barh(spans, (0, _MELS), facecolors=colour, alpha=0.2, linewidth=0)
+            shades = [(colour, min(max(event.confidence, 0.2), 1)) for event in own]
+            bottom.broken_barh(spans, (row - 0.35, 0.7), facecolors=shades, edgecolors=colour, linewidth=0.6)
+        ticks = {str(k): filters[round(k * 1000 * _FFT_SIZE / _RATE)].argmax() + 0.5 for k in (0.5, 1, 2, 4)}
+        top.set(yticks=list(ticks.values()), yticklabels=list(ticks), ylabel="kHz", ylim=(0, _MELS))
+        top.set_title(_text(Path(audio).name) if isinstance(audio, str | Path) else "", loc="left")
+        bottom.set_yticks(range(rows), list(map(_text, labels)) or ["no event"])
+        bottom.set(xlim=(0, seconds / unit), ylim=(rows - 0.5, -0.5), xlabel=unit_name)
 
 
 def check_plot_path(path: Path) -> None:

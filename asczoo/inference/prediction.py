@@ -138,7 +138,7 @@ class Tally:
 
 
 def _sounding(levels: np.ndarray) -> np.ndarray:
-    """Which windows are not pauses. The reference is the 90th percentile, so that one bang does not mute a long scene."""
+    """Which windows are not pauses. The reference is the 90th percentile, so one bang cannot mute a long scene."""
     heard = np.sort(levels[levels >= _SILENCE])
     if not len(heard):
         return np.ones(len(levels), bool)

@@ -103,7 +103,7 @@ def test_a_plot_keeps_labels_as_text(tmp_path):
     from matplotlib import rc_context
 
     with rc_context({"svg.fonttype": "none"}):
-        plot_events(tones([], 1), [Event(r"$\bad{$ 개", 0.2, 0.6)], tmp_path / "plot.svg", RATE)
-    assert r"$\bad{$ 개" in (tmp_path / "plot.svg").read_text("utf-8")
+        plot_events(tones([], 1), [Event(r"$\bad{$ <é>", 0.2, 0.6)], tmp_path / "plot.svg", RATE)
+    assert r"$\bad{$ &lt;é&gt;" in (tmp_path / "plot.svg").read_text("utf-8")
     with pytest.raises(DataError, match="must end in"):
         plot_events(tones([], 1), [], tmp_path / "plot.wav", RATE)

@@ -1,0 +1,256 @@
+"""Train a detector: mixed batches, mean teacher, early stopping, then tuned decoding and a report."""
+
+import copy
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any, Literal
+
+import torch
+from torch import nn
+
+from asczoo.augment import Augmentation, FilterAugment, Mixup, TimeMask
+from asczoo.data import Clip, ClipSource, ListedClips, decode_clips, event_labels, load_annotated, split_clips
+from asczoo.data.annotations import check_times, clip_tags, own_subsets, required_labels
+from asczoo.data.splits import unrelated_clips
+from asczoo.errors import DataError
+from asczoo.frontend import LogMel
+from asczoo.model import AudioModel
+from asczoo.training.detection_scores import SCORE_NAMES, DetectionEvaluation, evaluate_detector, tune_decoding
+from asczoo.training.devices import choose_device
+from asczoo.training.loop import fit
+from asczoo.training.losses import LossTerm, Supervised
+from asczoo.training.mean_teacher import MeanTeacher
+from asczoo.training.mixed_batches import MixedBatches
+from asczoo.training.plots import plot_curves
+from asczoo.training.settings import Settings
+
+_FINETUNING_STEPS = (300, 3_000)  # the fewest and the most, by default
+_FINETUNING_EPOCHS = 30
+
+
+@dataclass(frozen=True)
+class DetectorSettings(Settings):
+    """`fit`'s settings and those of detection, with the values of the DCASE Task 4 baseline.
+
+    Attributes:
+        shares: Of strongly labelled, weakly labelled and unlabelled clips in a batch.
+        short_epochs: Whether an epoch ends when the first of those kinds has been seen once.
+        consistency: The weight of the mean teacher. With 0 there is none, and unlabelled clips are not used.
+        ramp: The share of the run over which that weight rises.
+        mixup_probability: The chance that a batch is mixed.
+        mixup_alpha: The parameter of its Beta distribution.
+        time_mask_probability: The chance that a strongly labelled clip gets a `TimeMask`.
+        filter_augment: The kind of `FilterAugment`, applied once for the student and twice for the teacher; or None.
+        norm_momentum: Replaces the batch norms' momentum. The CRNNs' own, 0.99, keeps little but the last batch.
+    """
+
+    epochs: int = 200
+    batch_size: int = 48
+    optimizer: Literal["adamw", "adam", "sgd"] = "adam"
+    learning_rate: float = 0.001
+    weight_decay: float = 0.0
+    schedule: Literal["cosine", "constant", "step", "ramp"] = "ramp"
+    warmup: float = 0.25
+    monitor: str | None = "validation_event_f1"
+    patience: int | None = 50
+    shares: tuple[float, ...] = (1, 1, 2)
+    short_epochs: bool = True
+    consistency: float = 2.0
+    ramp: float = 0.25
+    mixup_probability: float = 0.5
+    mixup_alpha: float = 0.2
+    time_mask_probability: float = 0.0
+    filter_augment: Literal["step", "linear"] | None = None
+    norm_momentum: float | None = None
+
+
+@dataclass(frozen=True)
+class Subsets:
+    """Clips to train on, to choose the weights and the decoding on, and to report on. The last two may be empty."""
+
+    training: ListedClips
+    validation: ListedClips = field(default_factory=ListedClips)
+    test: ListedClips = field(default_factory=ListedClips)
+
+
+@dataclass(frozen=True, eq=False)
+class DetectionReport(DetectionEvaluation):
+    """The `DetectionEvaluation` of a training run, with its `history`, a row an epoch, and `notes` on the figures."""
+
+    history: list[dict[str, float]] = field(default_factory=list, repr=False)
+    notes: list[str] = field(default_factory=list)
+
+    def as_dict(self) -> dict[str, Any]:
+        """The scores and the notes as JSON values."""
+        return {**super().as_dict(), "notes": self.notes}
+
+    def save(self, folder: str | Path) -> None:
+        """Write the files of a `DetectionEvaluation`, and the learning curves as curves.png."""
+        super().save(folder)
+        plot_curves(self.history, Path(folder, "curves.png"))
+
+
+def load_subsets(data: ClipSource, held_out: float = 0.2, seed: int = 0) -> Subsets:
+    """A data set's own division. Where it has no validation part, `held_out` of the training clips become that."""
+    training, validation, test = load_annotated(data), ListedClips(), ListedClips()
+    if "validation" in own_subsets(data):
+        validation = load_annotated(data, "validation")
+    if "test" in own_subsets(data):
+        test = load_annotated(data, "test")
+    if not validation:
+        kept, held = split_clips(training, held_out, seed)
+        training, validation = ListedClips(kept, training.missing), ListedClips(held)
+    required_labels(training)
+    return Subsets(training, validation, test)
+
+
+def train_detector(model: AudioModel, data: Subsets, settings: DetectorSettings, folder: Path | None = None) -> None:
+    """Train a detector in place, tune its decoding, and set its `report` if there are clips to score it on.
+
+    With a `monitor`, the weights are those of the student at its best, or of the final teacher if that does better.
+    """
+    home, model.decoding, model.report = model.device, None, None
+    if unknown := set(event_labels([*data.validation, *data.test])) - set(model.labels):
+        raise DataError(f"The held-out clips have the class {min(unknown)!r}, which no training clip has.")
+    sampler = _sampler(model, data, settings)
+    for module in model.modules():
+        if settings.norm_momentum and isinstance(module, nn.BatchNorm1d | nn.BatchNorm2d):
+            module.momentum = settings.norm_momentum
+    augmentations = _augmentations(model, settings)
+    noise = next((step for step in augmentations if isinstance(step, FilterAugment)), None)
+    teacher = MeanTeacher(model, settings.consistency, settings.ramp, noise=noise) if settings.consistency else None
+    losses: list[LossTerm] = [Supervised(), *([teacher] if teacher else [])]
+    can_validate = bool(event_labels(data.validation))
+    if not can_validate:
+        settings = replace(settings, monitor=None)
+    elif settings.monitor and not any(clip.events for clip in data.validation):
+        settings = replace(settings, monitor="validation_tag_f1")
+
+    def validate(candidate: AudioModel) -> dict[str, float]:
+        scores = evaluate_detector(candidate, data.validation, progress=False).scores
+        return {f"validation_{name}": value for name, value in scores.items()}
+
+    try:
+        model.to(choose_device(settings.device))
+        history = fit(
+            model, data.training, losses, augmentations=augmentations, sampler=sampler,
+            validate=validate if can_validate else None, folder=folder, settings=settings,
+        )  # fmt: skip
+        if teacher and settings.monitor:
+            averaged = copy.deepcopy(model).to(model.device)  # the move packs a copied GRU's weights for cuDNN
+            averaged.network.load_state_dict(teacher.teacher.state_dict())
+            if validate(averaged)[settings.monitor] > max(row.get(settings.monitor, 0) for row in history.rows):
+                model.load_state_dict(averaged.state_dict())
+        report_detector(model, data, history.rows, settings.progress)
+    finally:
+        model.to(home)
+
+
+def report_detector(model: AudioModel, data: Subsets, history: list[dict[str, float]], progress: bool = True) -> None:
+    """Tune the decoding on the validation clips, then score the model and fill in its `report` and card."""
+    earlier = f" Before that: {model.card.data}" if model.card.data else ""
+    model.card.data, model.card.scores = f"{len(data.training):,} clips of {len(model.labels)} classes.{earlier}", {}
+    if any(clip.events for clip in data.validation):
+        tune_decoding(model, data.validation, progress)
+    scored, notes = data.test or data.validation, []
+    if not event_labels(scored):
+        notes.append("No annotated recording was held out, so there is no score.")
+    elif not data.test:
+        notes.append("The held-out clips also chose the weights and the thresholds, so these scores lean high.")
+    if data.training.missing:
+        notes.append(f"{data.training.coverage:.1%} of the listed training clips had audio.")
+    if unlabelled := sum(clip_tags(clip) is None for clip in data.training):
+        notes.append(f"{unlabelled:,} training clips have no annotation; they were not taken to be free of events.")
+    if not any(clip.events for clip in data.training):
+        notes.append("No training clip has onsets and offsets, so the times of events are rough.")
+    model.card.notes = " ".join(notes)
+    if event_labels(scored):
+        scores = evaluate_detector(model, scored, progress)
+        model.report = DetectionReport(**vars(scores), history=history, notes=notes)
+        where = f"{scores.clips} held-out clips, coverage {scores.coverage:.1%}"
+        model.card.scores = {f"{SCORE_NAMES[name]}, {where}": round(value, 4) for name, value in scores.scores.items()}
+
+
+def finetune_detector(
+    model: AudioModel,
+    data: ClipSource,
+    *,
+    epochs: int | None = None,
+    validation: ClipSource | float | None = None,
+    device: str = "auto",
+    seed: int = 0,
+    progress: bool = True,
+) -> AudioModel:
+    """`finetune` for a detection model. `data` and `validation` are anything that `load_annotated` takes."""
+    model = copy.deepcopy(model)
+    notes: list[str] = []
+    if isinstance(validation, int | float | None):
+        share = 0.2 if validation is None else validation
+        subsets = load_subsets(data if validation is None else load_annotated(data), share, seed)
+        if share and not event_labels(subsets.validation):
+            subsets = _hold_out_ends(model, subsets, share)
+    else:
+        training = load_subsets(load_annotated(data), 0).training
+        given = load_annotated(validation, "validation")
+        subsets = Subsets(training, ListedClips(unrelated_clips(given, training, notes), given.missing))
+    labels = event_labels(subsets.training)
+    if sorted(model.labels) != labels:
+        with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(seed)
+            model.reset_head(labels)
+    has_unlabelled = any(clip_tags(clip) is None for clip in subsets.training)
+    settings = DetectorSettings(
+        batch_size=16, optimizer="adamw", learning_rate=0.003, weight_decay=0.01, max_gradient_norm=1.0,
+        schedule="cosine", warmup=0.1, patience=None, shares=(2, 1, 1), short_epochs=False,
+        consistency=2.0 if has_unlabelled else 0.0, time_mask_probability=0.3, filter_augment="step",
+        norm_momentum=0.1, device=device, seed=seed, progress=progress,
+    )  # fmt: skip
+    per_epoch = -(-len(_sampler(model, subsets, settings)) // settings.batch_size)
+    if epochs is None:
+        fewest, most = _FINETUNING_STEPS
+        epochs = -(-min(max(_FINETUNING_EPOCHS * per_epoch, fewest), most) // per_epoch)
+    train_detector(model, subsets, replace(settings, epochs=epochs, validate_every=max(1, epochs // 5)))
+    if model.report:
+        model.report.notes.extend(notes)
+    return model
+
+
+def _sampler(model: AudioModel, data: Subsets, settings: DetectorSettings) -> MixedBatches:
+    """Also checks every recording, so that a bad held-out file does not end a finished run."""
+    clips = [*data.training, *data.validation, *data.test]
+    lengths = [len(audio) for audio in decode_clips(clips, model.sample_rate, model.resampler, settings.progress)]
+    for clip, length in zip(clips, lengths, strict=True):
+        check_times(clip, length / model.sample_rate)
+    repeats = [max(1, round(length / model.clip_samples)) for length in lengths[: len(data.training)]]
+    shares = settings.shares if settings.consistency else (*settings.shares[:2], 0)
+    return MixedBatches(data.training, shares, repeats, settings.short_epochs)
+
+
+def _augmentations(model: AudioModel, settings: DetectorSettings) -> list[Augmentation]:
+    if not isinstance(model.frontend, LogMel):  # the others need its "mel" stage
+        return [Mixup(settings.mixup_alpha, settings.mixup_probability, per_clip=False)]
+    return [
+        *([TimeMask(probability=settings.time_mask_probability)] if settings.time_mask_probability else []),
+        Mixup(settings.mixup_alpha, settings.mixup_probability, per_clip=False, stage="mel"),
+        *([FilterAugment(settings.filter_augment)] if settings.filter_augment else []),
+    ]
+
+
+def _hold_out_ends(model: AudioModel, data: Subsets, share: float) -> Subsets:
+    """With too few recordings to spare a whole one, hold out the last `share` of each that is long enough."""
+    rate, clips = model.sample_rate, [*data.training, *data.validation]
+    training, held = ListedClips(), ListedClips()
+    for clip, samples in zip(clips, decode_clips(clips, rate, model.resampler), strict=True):
+        check_times(clip, len(samples) / rate)
+        cut = round(len(samples) * (1 - share))
+        if clip.events is None or len(samples) - cut < model.clip_samples:
+            training.append(clip)
+            continue
+        time = cut / rate
+        before = (replace(e, offset=min(e.offset, time)) for e in clip.events if e.onset < time)
+        after = (
+            replace(e, onset=max(e.onset - time, 0), offset=e.offset - time) for e in clip.events if e.offset > time
+        )
+        training.append(Clip(samples[:cut], events=tuple(before), sample_rate=rate))
+        held.append(Clip(samples[cut:], events=tuple(after), sample_rate=rate))
+    return Subsets(training, held, data.test) if event_labels(training) == event_labels(clips) else data

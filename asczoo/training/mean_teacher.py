@@ -1,0 +1,74 @@
+"""Mean teacher (Tarvainen and Valpola, 2017): learn from unlabelled clips by agreeing with one's own average."""
+
+import copy
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from asczoo.augment import Augmentation
+from asczoo.errors import TrainingError
+from asczoo.frontend import LogMel
+from asczoo.model import AudioModel, probabilities
+from asczoo.training.losses import LossTerm, Step
+
+
+class MeanTeacher(LossTerm):
+    """`weight`·r times the squared error to a `teacher` whose weights are a moving average of the student's.
+
+    The error is that of the clip scores plus, for a detector, of the frame scores, on every clip. r = exp(−5(1 − t)²),
+    where t rises to 1 over the `ramp` share of the run.
+
+    Args:
+        model: The student. The teacher starts as a copy of its network.
+        decay: The share of the teacher that a step keeps. It is less while the plain mean of all steps so far forgets
+            faster, and in a run so short that the teacher would trail by over a twentieth of it.
+        noise: An augmentation of the "mel" stage for the teacher alone, after those that it shares with the student.
+    """
+
+    def __init__(
+        self,
+        model: AudioModel,
+        weight: float = 2.0,
+        ramp: float = 0.25,
+        decay: float = 0.999,
+        noise: Augmentation | None = None,
+    ) -> None:
+        super().__init__()
+        if noise is not None and not (noise.stage == "mel" and isinstance(model.frontend, LogMel)):
+            raise TrainingError("the teacher's noise must be of the 'mel' stage, which needs an asczoo.LogMel")
+        self.weight, self.ramp, self.decay, self.noise = weight, ramp, decay, noise
+        self.teacher = copy.deepcopy(model.network).requires_grad_(False).eval()
+
+    def train(self, mode: bool = True) -> "MeanTeacher":
+        super().train(mode)
+        self.teacher.eval()  # its batch-norm statistics are averages of the student's too
+        return self
+
+    def forward(self, step: Step) -> Tensor:
+        with torch.no_grad():
+            features, frontend = step.batch.signal, step.model.frontend
+            if self.noise is not None and isinstance(frontend, LogMel):
+                features = frontend.finish(frontend.compress(self.noise(step.batch.mel)))
+            with step.autocast():
+                taught = self.teacher(features)
+        pairs = zip(probabilities(step.output), probabilities(taught), strict=True)
+        error = sum(functional.mse_loss(a, b) for a, b in pairs if a is not None and b is not None)
+        risen = ((_number(step) + 1) / max(self.ramp * step.total, 1)).clamp(max=1)
+        return self.weight * torch.exp(-5 * (1 - risen) ** 2) * error
+
+    @torch.no_grad()
+    def after_step(self, step: Step) -> None:
+        rate = (1 / (_number(step) + 1)).clamp(min=min(1.0, max(1 - self.decay, 20 / step.total)))
+        averages = _floats(self.teacher)
+        changes = torch._foreach_sub(_floats(step.model.network), averages)
+        torch._foreach_mul_(changes, rate)
+        torch._foreach_add_(averages, changes)
+
+
+def _number(step: Step) -> Tensor:
+    return torch.as_tensor(step.number, dtype=torch.float32, device=step.batch.signal.device)
+
+
+def _floats(network: nn.Module) -> list[Tensor]:
+    return [tensor for tensor in (*network.parameters(), *network.buffers()) if tensor.is_floating_point()]

@@ -1,0 +1,155 @@
+"""The event detectors: the DCASE Task 4 baseline, Flcam-CRNN and Mha-CRNN, and narrow ones on synthetic soundscapes."""
+
+import os
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Literal
+
+from asczoo.data import Clip, ClipSource, ListedClips, esc50, event_labels, load_clips, mix_soundscapes, split_clips
+from asczoo.data.annotations import clip_tags
+from asczoo.data.datasets import ESC50_TABLE
+from asczoo.errors import DataError
+from asczoo.model import AudioModel
+from asczoo.training.detection import DetectorSettings, Subsets, load_subsets, train_detector
+from asczoo.training.recipes.registry import recipe
+from asczoo.training.recipes.scenes import ModelSettings, new_model
+
+_ESC10_CREDIT = (
+    "Synthetic soundscapes: the ESC-10 clips of ESC-50's folds 1 to 3 (K. J. Piczak and the Freesound authors named in "
+    "its licence file; CC BY 3.0) over generated noise. Fold 4 chose the weights and thresholds."
+)
+
+
+@dataclass(frozen=True)
+class CRNNSettings(DetectorSettings, ModelSettings):
+    """The DCASE 2023 Task 4 baseline's settings. The `patience` is our choice.
+
+    Attributes:
+        dropout: The factory's dropout. None keeps the report's.
+    """
+
+    model: str = "crnn"
+    dropout: float | None = None
+    held_out: float = 0.1
+
+
+@dataclass(frozen=True)
+class FlcamSettings(CRNNSettings):
+    """The report adds time masking and FilterAugment to the baseline. Their sizes are those of FDY-CRNN."""
+
+    model: str = "flcam_crnn"
+    time_mask_probability: float = 1.0
+    filter_augment: Literal["step", "linear"] | None = "step"
+
+
+@dataclass(frozen=True)
+class MhaSettings(FlcamSettings):
+    """As for Flcam-CRNN."""
+
+    model: str = "mha_crnn"
+
+
+@dataclass(frozen=True)
+class SoundscapeSettings(FlcamSettings):
+    """A short run of a network that is under 1 MB.
+
+    Attributes:
+        soundscapes: How many strongly labelled, weakly labelled and unlabelled ones to train on. Each takes 640 kB.
+        held_out_soundscapes: How many to validate on, and as many to test on.
+    """
+
+    model: str = "crnn"
+    width: int | None = 7
+    dropout: float | None = 0.1
+    steps: int | None = 2_000
+    optimizer: Literal["adamw", "adam", "sgd"] = "adamw"
+    learning_rate: float = 0.004
+    weight_decay: float = 0.05
+    max_gradient_norm: float | None = 1.0
+    schedule: Literal["cosine", "constant", "step", "ramp"] = "cosine"
+    warmup: float = 0.05
+    validate_every: int = 4
+    patience: int | None = None
+    shares: tuple[float, ...] = (2, 1, 1)
+    time_mask_probability: float = 0.3
+    norm_momentum: float | None = 0.05
+    held_out: float = 0.2
+    soundscapes: tuple[int, ...] = (3_000, 1_500, 1_500)
+    held_out_soundscapes: int = 600
+
+
+@recipe
+def crnn(data: ClipSource, settings: CRNNSettings, folder: Path) -> AudioModel:
+    """The DCASE 2023 Task 4 baseline: a CRNN with mean teacher and mixup."""
+    subsets = load_subsets(data, settings.held_out, settings.seed)
+    model = new_detector(settings, subsets)
+    train_detector(model, subsets, settings, folder / "final")
+    return model.cpu()
+
+
+@recipe
+def flcam_crnn(data: ClipSource, settings: FlcamSettings, folder: Path) -> AudioModel:
+    """Flcam-CRNN with mean teacher, soft mixup, time masking and FilterAugment."""
+    return crnn(data, settings, folder)
+
+
+@recipe
+def mha_crnn(data: ClipSource, settings: MhaSettings, folder: Path) -> AudioModel:
+    """Mha-CRNN, trained as Flcam-CRNN is. Its report also has PSDS2 with clip-level decoding."""
+    return crnn(data, settings, folder)
+
+
+@recipe
+def soundscapes(data: ClipSource, settings: SoundscapeSettings, folder: Path) -> AudioModel:
+    """A narrow detector from clips without times (ESC-50's ESC-10, or a folder per class), mixed into soundscapes."""
+    subsets = soundscape_subsets(data, settings)
+    model = new_detector(settings, subsets)
+    train_detector(model, subsets, settings, folder / "final")
+    describe_soundscapes(model, data)
+    return model.cpu()
+
+
+def new_detector(settings: CRNNSettings, subsets: Subsets) -> AudioModel:
+    """The model that the settings name, with a head for the training clips' classes."""
+    arguments = {} if settings.dropout is None else {"dropout": settings.dropout}
+    return new_model(settings, event_labels(subsets.training), "detection", arguments)
+
+
+def soundscape_subsets(data: ClipSource, settings: SoundscapeSettings) -> Subsets:
+    """Training, validation and test soundscapes that share no source clip. For ESC-50: folds 1 to 3, 4 and 5."""
+    if len(settings.soundscapes) != 3 or min(settings.soundscapes) < 0:
+        raise DataError("soundscapes is three counts: strongly labelled, weakly labelled and unlabelled.")
+    if _is_esc50(data):
+        sources = [esc50(Path(str(data)).expanduser(), folds, esc10=True) for folds in ((1, 2, 3), (4,), (5,))]
+    else:
+        rest, test = split_clips(load_clips(data), settings.held_out, settings.seed)
+        sources = [*split_clips(rest, settings.held_out, settings.seed), test]
+
+    def mix(part: int, count: int) -> list[Clip]:
+        seconds, rate = settings.clip_seconds or 10.0, settings.sample_rate or 16_000
+        seed = 3 * settings.seed + part
+        return mix_soundscapes(sources[part], count, None, seconds, rate, seed=seed) if sources[part] else []
+
+    strong, weak, _ = settings.soundscapes
+    clips = mix(0, sum(settings.soundscapes))
+    tagged = [replace(c, events=None, tags=tuple(sorted(clip_tags(c) or ()))) for c in clips[strong : strong + weak]]
+    unlabelled = [replace(clip, events=None) for clip in clips[strong + weak :] if settings.consistency]
+    held = [ListedClips(mix(part, settings.held_out_soundscapes)) for part in (1, 2)]
+    return Subsets(ListedClips(clips[:strong] + tagged + unlabelled), *held)
+
+
+def describe_soundscapes(model: AudioModel, data: ClipSource) -> None:
+    """Say on the model's card that its data and its scores are synthetic."""
+    card = model.card
+    card.notes = "Trained and scored on synthetic soundscapes; expect less on real recordings."
+    kind = "synthetic soundscapes"
+    if _is_esc50(data):
+        card.label_set, card.license, card.data = "ESC-10", "cc-by-3.0", _ESC10_CREDIT
+        kind += f" of ESC-10 fold 5 at {model.sample_rate / 1000:g} kHz"
+    card.scores = {name.replace("held-out clips", kind): value for name, value in card.scores.items()}
+    if model.report:
+        model.report.notes[:] = [card.notes, *(note for note in model.report.notes if "lean high" in note)]
+
+
+def _is_esc50(data: ClipSource) -> bool:
+    return isinstance(data, str | os.PathLike) and Path(data, ESC50_TABLE).expanduser().exists()
