@@ -1,11 +1,13 @@
 """Checks that refuse, when a network is built, the sizes that it could not run with."""
 
+from numbers import Integral
+
 from asczoo.errors import ModelError
 
 
 def require_width(width: int, multiple: int = 1, most: int = 512) -> None:
     """Refuse a `width` that is not a multiple of `multiple`, from that up to `most`."""
-    if not isinstance(width, int) or not 1 <= width <= most or width % multiple:
+    if not isinstance(width, Integral) or not 1 <= width <= most or width % multiple:
         kind = "a whole number" if multiple == 1 else f"a multiple of {multiple}"
         raise ModelError(f"width is {width!r}; it counts channels, and must be {kind} from {multiple} to {most}")
 

@@ -30,7 +30,7 @@ def render_card(model: AudioModel) -> str:
         "Task": "sound event detection" if detects else "audio classification",
         "Input": f"mono, {model.sample_rate:,} Hz, in windows of {model.clip_seconds:g} s",
         "Label set": card.label_set,
-        "Quantized": "yes" if model.quantization else "",
+        "Quantized to": (model.quantization or {}).get("precision"),
         "Training data": card.data or "not stated",
         "Licence": card.license or "not stated",
         "Notes": card.notes,

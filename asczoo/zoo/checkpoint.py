@@ -12,6 +12,7 @@ from asczoo.errors import CheckpointError, ModelError
 from asczoo.files import atomic_folder
 from asczoo.frontend import LogMel
 from asczoo.model import AudioModel, evaluating
+from asczoo.quantization import restore
 from asczoo.zoo.card import render_card
 from asczoo.zoo.config import encode_config, read_card, read_config
 from asczoo.zoo.limits import MAX_WEIGHTS_BYTES, check_clip_size, check_file_size, parameter_limit
@@ -29,6 +30,7 @@ def save(model: AudioModel, folder: str | Path, overwrite: bool = False) -> Path
 
     The files are loaded once before they take the folder's name, so a model that saves also loads.
     """
+    model = getattr(model, "_orig_mod", model)  # inside torch.compile
     config = encode_config(model)
     folder = Path(folder).expanduser()
     check_destination(folder, overwrite)
@@ -117,6 +119,8 @@ def _rebuild(config: dict[str, Any]) -> AudioModel:
     check_clip_size(model.frontend, config["clip_seconds"])
     model.sample_rate, model.resampler, model.clip_seconds = rate, config["resampler"], config["clip_seconds"]
     model.decoding, model.quantization, model.card = config["decoding"], config["quantization"], read_card(config)
+    if model.quantization:
+        restore(model, model.quantization)
     return model
 
 

@@ -56,6 +56,8 @@ def load(source: str | Path) -> AudioModel:
     """Load a saved model, in eval mode, from a folder or from "hf://org/repo" with an optional "@revision"."""
     if str(source).startswith("hf://"):
         return load_folder(download(str(source)), str(source))
+    if "://" in str(source):
+        raise CheckpointError(f"{source} is not a folder; a model on the Hub is written as hf://org/repo")
     if str(source).partition(".")[0] in REGISTRY and not Path(source).exists():
         raise CheckpointError(f"there is no folder {source}; to get the zoo's model of that name, use asczoo.create")
     return load_folder(Path(source).expanduser())

@@ -109,6 +109,10 @@ def test_saving_and_loading_leave_the_mode_and_the_random_numbers_alone(model, t
     assert torch.equal(state, torch.get_rng_state())
 
 
+def test_a_compiled_model_saves_as_the_model_inside(model, tmp_path, assert_same):
+    assert_same(model, asczoo.load(asczoo.save(torch.compile(model, backend="eager"), tmp_path / "model")))
+
+
 def test_shared_weights_stay_shared(tmp_path):
     @asczoo.register
     def tied():

@@ -115,6 +115,7 @@ def test_the_network_follows_the_channels_of_the_front_end():
         ("cp_mobile", {"clip_seconds": 600}, "at most 60"),
         ("cp_mobile", {"frontend": {"hop_size": 1}}, "32,001 frames"),
         ("cp_mobile", {"frontend": {"n_mels": 64}}, "did you mean 'mels'"),
+        ("cp_mobile", {"frontend": {"fft_size": "512"}}, "whole number"),
         ("cp_mobile", {"frontend": asczoo.LogMel()}, "mapping"),
         ("cp_mobile", {"sample_rate": 8000, "frontend": {"sample_rate": 16_000}}, "8000"),
         ("cp_mobile", {"sample_rate": 16}, "rate"),

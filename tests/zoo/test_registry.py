@@ -60,7 +60,9 @@ def test_weights_on_the_hub_are_pinned_to_a_commit():
     assert [source for source in remote if not re.fullmatch(r"hf://[^/]+/[^/]+@[0-9a-f]{40}", source)] == []
 
 
-def test_load_points_a_zoo_name_to_create():
+def test_load_explains_a_zoo_name_and_a_web_address():
+    with pytest.raises(CheckpointError, match="written as hf://"):
+        asczoo.load("https://example.invalid/org/repo")
     with pytest.raises(CheckpointError, match=r"use asczoo\.create"):
         asczoo.load("bc_pacn_64.esc10")
 

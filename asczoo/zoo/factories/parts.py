@@ -44,6 +44,8 @@ def adapt_frontend(report: Settings, sample_rate: int | None, changes: Settings 
     for name in changes:
         if name not in known:
             raise ModelError(f"unknown front-end setting {name!r}{suggestion(str(name), known)}")
+        if name.endswith("_size") and not isinstance(changes[name], int | None):
+            raise ModelError(f"{name} is {changes[name]!r}; it must be a whole number of samples")
     rate = changes.get("sample_rate", report["sample_rate"] if sample_rate is None else sample_rate)
     if sample_rate not in (None, rate):
         raise ModelError(f"sample_rate is {sample_rate}, but the front-end settings say {rate}")
