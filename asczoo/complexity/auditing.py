@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from torch import Tensor, nn
 
@@ -53,21 +53,25 @@ def audit(
         inputs = random_inputs(model, input_shape)
 
     network = _uncompiled(model)
-    origin, frontend, audio = getattr(network, "origin", None), None, ""
+    origin, audio = getattr(network, "origin", None), []
     if all(hasattr(network, name) for name in _AUDIO_MODEL):
-        spectrogram, frontend, audio = _network_input(network, inputs, budget)
-        network, inputs = _uncompiled(network.get_submodule("network")), (spectrogram,)
-    elif not inputs and not keyword_inputs:
-        raise ModelError("audit needs an example input, as in audit(network, x) or input_shape=(1, 1, 256, 65)")
+        audio = _audio_inputs(network, inputs, budget)
+        network = _uncompiled(network.get_submodule("network"))
+        examples = [Example((option.spectrogram,), keyword_inputs) for option in audio]
+    elif (inputs or keyword_inputs) and not _is_shape(inputs):
+        examples = readings(inputs, keyword_inputs)
+    else:
+        raise ModelError("audit needs an example input, as in audit(network, x), or input_shape=(1, 1, 256, 65)")
 
-    with measured(network, readings(inputs, keyword_inputs)) as measurement:
-        layers = measurement.layers(precision)
+    with measured(network, examples) as measurement:
+        layers, is_int8 = measurement.layers(precision), measurement.is_int8(precision)
         sizes = {name: measurement.sizes(name).total() for name in WIDTHS}
     example, items = measurement.example, measurement.inventory.items
+    heard = audio[examples.index(example)] if audio else None
     official = ask_torchinfo(network, example)
     return Report(
         name=getattr(origin, "name", None) or getattr(network, "original_name", type(network).__name__),
-        input=f"{example}{audio}",
+        input=f"{example}, {heard.description}" if heard else str(example),
         macs=sum(layer.macs for layer in layers),
         params=sum(layer.params for layer in layers),
         param_bytes=sum(layer.param_bytes for layer in layers),
@@ -78,9 +82,9 @@ def audit(
         statistics_bytes=sum(item.bytes for item in items if item.role == "statistic"),
         other_buffer_bytes=sum(item.bytes for item in items if item.role == "other"),
         buffer_weights=sum(item.count for item in items if item.role == "constant"),
-        is_int8=precision == "int8" or measurement.is_int8,
+        is_int8=is_int8,
         uncounted=measurement.uncounted,
-        frontend=frontend,
+        frontend=heard.cost if heard else None,
         precision=precision,
         bytes_by_precision=sizes,
         budget=budget,
@@ -92,37 +96,49 @@ def _uncompiled(module: nn.Module) -> nn.Module:
     return getattr(module, "_orig_mod", module)
 
 
-def _network_input(
-    model: Any, inputs: tuple[Any, ...], budget: Budget | None
-) -> tuple[Tensor, FrontendCost | None, str]:
-    """The spectrogram to count an AudioModel's network on, the cost of making it, and the audio in words."""
+def _is_shape(inputs: tuple[Any, ...]) -> bool:
+    """Other counters take a shape in the place of the input."""
+    sizes = inputs[0] if len(inputs) == 1 and isinstance(inputs[0], tuple) else ()
+    return len(sizes) > 1 and all(isinstance(size, int) for size in sizes)
+
+
+class _Audio(NamedTuple):
+    """An input for an AudioModel's network, and what it was made from."""
+
+    spectrogram: Tensor
+    description: str
+    cost: FrontendCost | None = None
+
+
+def _audio_inputs(model: Any, inputs: tuple[Any, ...], budget: Budget | None) -> list[_Audio]:
+    """What to count an AudioModel's network on, in order of preference."""
     if len(inputs) > 1 or (inputs and not isinstance(inputs[0], Tensor)):
         raise ModelError("an AudioModel takes one tensor, a waveform (batch, samples) or a spectrogram, or no input")
-    given = inputs[0] if inputs else None
-    if budget is None and given is not None and given.ndim > 2:
-        return given, None, ""
-    if budget is None and given is not None:
-        waveform = given
-    else:
-        (waveform,) = random_inputs(model, (1, round(model.sample_rate * (1 if budget else model.clip_seconds))))
 
-    with measured(model.frontend, [Example((waveform.float(),))], model.spectrogram) as measurement:
-        spectrogram, recording = measurement.result, measurement.recording
-        cost = FrontendCost(
-            macs=sum(step.macs for step in recording.steps),
-            transforms=dict(recording.transforms),
-            transform_flops=round(sum(2.5 * n * math.log2(n) * count for n, count in recording.transforms.items())),
-            params=sum(item.count for item in measurement.inventory.items if item.role == "parameter"),
-            peak_activation_bytes=peak_activation_bytes(recording),
-            uncounted=tuple(f"uncounted {item}" for item in measurement.uncounted if "::_fft_" not in item),
-        )
-    if given is not None and given.shape not in (waveform.shape, spectrogram.shape):
-        raise ModelError(
-            f"a budget is for one second of audio, {Example((waveform,))} samples, not {Example((given,))}; "
-            "leave the input out"
-        )
-    if given is not None and given is not waveform:  # the user's own second, which may decide a branch
-        spectrogram = _network_input(model, inputs, None)[0]
+    def noise(seconds: float) -> _Audio:
+        return _through_frontend(model, *random_inputs(model, (1, round(seconds * model.sample_rate))))
+
+    if not inputs and budget is None:
+        return [noise(model.clip_seconds)]
+    if not inputs:  # a network of fixed size can only take its second padded to a whole clip
+        return [noise(1), noise(model.clip_seconds)] if model.clip_seconds > 1 else [noise(1)]
+    given = _Audio(inputs[0], "a spectrogram") if inputs[0].ndim > 2 else _through_frontend(model, inputs[0])
+    if budget is not None and given.spectrogram.shape != noise(1).spectrogram.shape:
+        raise ModelError(f"a budget is for one second of audio, which input {Example(inputs)} is not; leave it out")
+    return [given]
+
+
+def _through_frontend(model: Any, waveform: Tensor) -> _Audio:
+    with measured(model.frontend, [Example((waveform,))], model.spectrogram) as measurement:
+        recording = measurement.recording
+    cost = FrontendCost(
+        macs=sum(step.macs for step in recording.steps),
+        transforms=dict(recording.transforms),
+        transform_flops=round(sum(2.5 * n * math.log2(n) * count for n, count in recording.transforms.items())),
+        params=sum(item.count for item in measurement.inventory.items if item.role == "parameter"),
+        peak_activation_bytes=peak_activation_bytes(recording),
+        uncounted=tuple(item for item in measurement.uncounted if "::_fft_" not in item),
+    )
     seconds = waveform.numel() / model.sample_rate
-    clips = "" if math.isclose(seconds, model.clip_seconds) else f" (the model's clips are {model.clip_seconds:g} s)"
-    return spectrogram, cost, f", from {seconds:g} s of audio at {model.sample_rate:,} Hz{clips}"
+    clips = "" if round(seconds - model.clip_seconds, 3) == 0 else f" (the model's clips are {model.clip_seconds:g} s)"
+    return _Audio(measurement.result, f"from {seconds:g} s of audio at {model.sample_rate:,} Hz{clips}", cost)

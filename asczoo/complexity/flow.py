@@ -33,7 +33,7 @@ def peak_activation_bytes(recording: Recorder, float_width: int | None = None) -
 
 def find_folds(network: nn.Module, recording: Recorder) -> dict[str, str]:
     """Layer path -> path of the BatchNorm that alone reads its output, for layers and norms that are used once."""
-    modules = dict(network.named_modules())
+    modules, parameters = dict(network.named_modules()), dict(network.named_parameters())
     readers = Counter([value for step in recording.steps for value in step.reads] + recording.outputs)
     producers = {step.writes[0]: step for step in recording.steps if step.macs and step.writes}
     folds = {}
@@ -47,8 +47,10 @@ def find_folds(network: nn.Module, recording: Recorder) -> dict[str, str]:
         has_channels = isinstance(layer, nn.Conv1d | nn.Conv2d | nn.Conv3d) or (
             isinstance(layer, nn.Linear) and len(step.shape) == 2
         )
-        if has_channels and isinstance(norm, nn.modules.batchnorm._BatchNorm) and norm.running_mean is not None:
-            own = [recording.value(tensor) for tensor in (*layer.parameters(), norm.running_mean)]
-            if recording.value(layer.weight) in producer.reads and all(readers[value] == 1 for value in own):  # type: ignore[arg-type]
+        weight = parameters.get(f"{producer.layer}.weight")  # none if it is pruned, normalised or another layer's
+        is_norm = isinstance(norm, nn.modules.batchnorm._BatchNorm) and norm.running_mean is not None
+        if has_channels and is_norm and weight is not None and recording.value(weight) in producer.reads:
+            own = (*layer.parameters(), norm.get_buffer("running_mean"))
+            if all(readers[recording.value(tensor)] == 1 for tensor in own):
                 folds[producer.layer] = step.layer
     return folds

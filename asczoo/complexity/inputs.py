@@ -17,7 +17,7 @@ MAX_INPUT_ELEMENTS = 2**28
 Shape = Sequence[int]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Example:
     """The arguments of one forward call."""
 

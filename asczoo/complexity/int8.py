@@ -1,20 +1,89 @@
-"""What `quantize` stores."""
+"""What an INT8 model stores. `quantize` follows this rule and `audit` predicts from it.
 
-from collections.abc import Mapping
+| Tensor | Stored as |
+|---|---|
+| Kernels and matrices | a byte a value, a byte of scale for each output channel, and an fp32 scale of those scales |
+| Biases, gains and other vectors | fp16 |
+| A batch norm | folded into the layer before it, or else a gain and a bias a channel; no statistics |
+| The range of a layer's input | an fp16 scale and a byte for its zero point |
+
+Biases take a byte a value and an fp32 scale instead if that, and nothing less, brings a network within 128,000 bytes.
+"""
+
+import math
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from typing import Literal
 
 from torch import nn
+from torch.nn.modules.batchnorm import _BatchNorm
+
+from asczoo.complexity.budget import DCASE2024
+
+#: "channels" has a scale for each output channel, "tensor" has one, and "half" is fp16.
+Form = Literal["channels", "tensor", "half"]
+
+_LAYERS = (nn.Conv1d, nn.Conv2d, nn.Conv3d, nn.Linear)
+_INPUT_RANGE_BYTES = 3
+
+
+def form_of(name: str, shape: Sequence[int], byte_biases: bool) -> Form:
+    """How the parameter `name` of a module is stored."""
+    if sum(size > 1 for size in shape) > 1 or (name.startswith("weight") and len(shape) > 1):
+        return "channels"
+    return "tensor" if byte_biases and name == "bias" else "half"
+
+
+def rounds_input(module: nn.Module) -> bool:
+    """Whether a module's input is rounded to eight bits."""
+    return isinstance(module, _LAYERS)
+
+
+def is_plain_norm(module: nn.Module) -> bool:
+    """Whether a module is a batch norm that, in eval mode, only scales and shifts."""
+    is_norm = isinstance(module, _BatchNorm) and type(module).forward is _BatchNorm.forward
+    return is_norm and module.running_mean is not None
+
+
+def plain_folds(network: nn.Module, folds: Mapping[str, str]) -> dict[str, str]:
+    """Those of `folds`, layer path -> norm path, in which neither module has code of its own that folding would upset."""
+    return {
+        layer: norm
+        for layer, norm in folds.items()
+        if type(network.get_submodule(layer)).forward in [kind.forward for kind in _LAYERS]
+        and is_plain_norm(network.get_submodule(norm))
+    }
+
+
+def needs_byte_biases(network: nn.Module, folds: Mapping[str, str]) -> bool:
+    """Whether a float network fits 128,000 bytes with 8-bit biases, but not with fp16 ones."""
+    wide, narrow = (_sizes(network, folds, byte_biases).total() for byte_biases in (False, True))
+    return narrow <= (DCASE2024.max_bytes or 0) < wide
 
 
 def int8_bytes(network: nn.Module, folds: Mapping[str, str]) -> dict[str, int]:
     """Module path -> bytes of its parameters and scales in INT8. `folds` maps layers to the norms folded into them."""
-    sizes: dict[str, int] = {}
+    return dict(_sizes(network, folds, needs_byte_biases(network, folds)))
+
+
+def _sizes(network: nn.Module, folds: Mapping[str, str], byte_biases: bool) -> Counter[str]:
+    folds = plain_folds(network, folds)
+    shapes: dict[tuple[str, str], Sequence[int]] = {}
+    sizes: Counter[str] = Counter()
     for name, parameter in network.named_parameters():
-        path = name.rpartition(".")[0]
-        if path not in folds.values():
-            width = 1 if parameter.ndim > 1 else min(2, parameter.element_size())
-            sizes[path] = sizes.get(path, 0) + parameter.numel() * width + (4 if parameter.ndim > 1 else 0)
-    for path in folds:
-        layer = network.get_submodule(path)
-        if layer.bias is None:
-            sizes[path] += 2 * len(layer.get_parameter("weight"))
+        path, _, name = name.rpartition(".")
+        if not parameter.is_floating_point():
+            sizes[path] += parameter.numel() * parameter.element_size()
+        elif path not in folds.values():
+            shapes[path, name] = parameter.shape
+    for path, module in network.named_modules():
+        if rounds_input(module):
+            sizes[path] += _INPUT_RANGE_BYTES
+        if path in folds:
+            shapes[path, "bias"] = shapes[path, "weight"][:1]
+        elif is_plain_norm(module) and path not in folds.values():
+            shapes[path, "weight"] = shapes[path, "bias"] = module.get_buffer("running_mean").shape
+    for (path, name), shape in shapes.items():
+        count, form = math.prod(shape), form_of(name, shape, byte_biases)
+        sizes[path] += 2 * count if form == "half" else count + 4 + (shape[0] if form == "channels" else 0)
     return sizes

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import nn
@@ -16,7 +16,7 @@ from asczoo.complexity.int8 import int8_bytes
 from asczoo.complexity.peers import first_line
 from asczoo.complexity.recorder import Recorder, Step
 from asczoo.complexity.report import Layer
-from asczoo.complexity.state import inspecting
+from asczoo.complexity.state import compiler_is_loaded, inspecting
 from asczoo.complexity.weights import Inventory, layer_name
 from asczoo.errors import ModelError
 
@@ -33,10 +33,11 @@ class Measurement:
     recording: Recorder
     inventory: Inventory
 
-    @property
-    def is_int8(self) -> bool:
-        """Whether no kernel or weight matrix takes more than a byte a value."""
-        return not any(item.is_kernel and item.bytes >= 2 * item.count for item in self.inventory.items)
+    def is_int8(self, precision: str | None = None) -> bool:
+        """Whether no kernel or weight matrix takes more than a byte a value. `quantize` reaches parameters only."""
+        parameters = [parameter for parameter in self.network.parameters() if not nn.parameter.is_lazy(parameter)]
+        reached = set(map(self.recording.value, parameters)) if precision == "int8" else set()
+        return all(is_narrow or value in reached for value, is_narrow in self.inventory.kernels.items())
 
     @property
     def uncounted(self) -> tuple[str, ...]:
@@ -47,8 +48,9 @@ class Measurement:
         """Layer -> `param_bytes`, as stored or at a precision."""
         sizes: Counter[str] = Counter()
         items = [item for item in self.inventory.items if item.role in ("parameter", "constant", "scale")]
-        is_quantized = self.is_int8 and any(item.is_kernel for item in items)
-        if precision == "int8" and not is_quantized and not self.inventory.hidden:
+        if self.inventory.hidden or (self.inventory.kernels and self.is_int8()):
+            precision = None  # there is nothing to convert, or it is quantized already
+        if precision == "int8":
             for path, size in int8_bytes(self.network, find_folds(self.network, self.recording)).items():
                 sizes[layer_name(path)] += size
             items = [item for item in items if not item.is_registered]  # the rest stays as it is
@@ -79,9 +81,17 @@ class Measurement:
     def _place(self, step: Step) -> str:
         """The running module, or the one below it that owns the weights: hooks miss TorchScript and `.forward`."""
         running = layer_name(step.layer)
-        owners = (self.inventory.owners.get(key, "") for key in (*step.weights, *map(hash, step.packed)))
+        keys: list[Any] = [*step.weights, *map(hash, step.packed)]
+        owners = (self.inventory.owners.get(key, "") for key in keys)
         below = {owner for owner in owners if owner and (not running or owner.startswith(f"{running}."))}
         return below.pop() if len(below) == 1 else running
+
+
+class _Needs(NamedTuple):
+    """What a forward pass has turned out to use. Both are slow, so neither is assumed."""
+
+    autograd: bool
+    compiler: bool
 
 
 @contextmanager
@@ -89,22 +99,23 @@ def measured(
     network: nn.Module, examples: Sequence[Example], forward: Callable[..., Any] | None = None
 ) -> Iterator[Measurement]:
     """Record the first of the examples that the network accepts. Everything is put back on leaving."""
-    errors = []
+    errors: list[Any] = []
     for example in examples:
-        for autograd in (False, True):  # autograd is slow, so only for a forward pass that differentiates
+        needs, last_needs = _Needs(autograd=False, compiler=compiler_is_loaded()), None
+        while needs != last_needs:  # a pass that differentiates, or loads the compiler, is run again ready for that
             with inspecting(network):
-                call, recording = example.copy(), Recorder()
+                call, recording, failure = example.copy(), Recorder(), None
                 try:
                     with _dense_attention(call):
                         run = partial(forward or network, *call.args, **call.kwargs)
-                        result = recording.record(network, run, call.tensors, autograd)
+                        result = recording.record(network, run, call.tensors, needs.autograd)
                 except Exception as error:
-                    if autograd or not recording.needs_autograd:
-                        errors.append(error)
-                        break
-                if autograd or not recording.needs_autograd:
+                    failure = error
+                needs, last_needs = _Needs(needs.autograd or recording.needs_autograd, compiler_is_loaded()), needs
+                if failure is None and needs == last_needs:
                     yield Measurement(network, example, result, recording, Inventory(network, recording))
                     return
+        errors.append(failure)
     cause = min(errors, key=lambda error: isinstance(error, TypeError))  # a TypeError suggests the wrong reading
     raise ModelError(f"{_kind(network)} failed on input {examples[0]}: {first_line(cause)}") from cause
 

@@ -76,7 +76,7 @@ def _trilinear(call: Call) -> int | None:
     return call.outputs * (left * right + right)
 
 
-def _attention(call: Call) -> int:
+def attention(call: Call) -> int:
     """Scores and weighted sum, for queries, keys and values of shape (..., tokens, features)."""
     key, value = call.operand(1), call.operand(2)
     return prod(call.shape(call.output)[:-1]) * key[-2] * (key[-1] + value[-1])
@@ -120,7 +120,7 @@ _FORMULAS: dict[str, Callable[[Call], int | None]] = {
     r"aten::conv_tbc": lambda call: call.outputs * prod(call.operand(1)[:2]),
     r"_?quantized::conv(_transpose)?[123]d(_relu|_dynamic)?": _convolution,
     r"quantized::conv2d_add(_relu)?": _packed_sum_convolution,
-    r"aten::_?scaled_dot_product_(\w+_)?attention(_for_cpu)?": _attention,
+    r"aten::_?scaled_dot_product_(\w+_)?attention(_for_cpu)?": attention,
     r"aten::_native_multi_head_attention": _multi_head_attention,
     r"aten::_transformer_encoder_layer_fwd": _encoder_layer,
     r"(aten|quantized)::(quantized_)?(lstm|gru|rnn_tanh|rnn_relu)(_cell)?(_dynamic)?": _recurrent,

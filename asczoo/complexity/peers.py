@@ -44,9 +44,10 @@ def ask_fvcore(network: nn.Module, example: Example) -> Opinion:
     """The count that papers often quote. Its "flops" are multiply-accumulates, with norms and some pooling added."""
     if find_spec("fvcore") is None:
         return Opinion(failure="it is not installed: pip install 'asczoo[compare]'")
-    from fvcore.nn import FlopCountAnalysis, parameter_count
 
     def count(call: Example) -> Opinion:
+        from fvcore.nn import FlopCountAnalysis, parameter_count
+
         arguments = inspect.signature(network.forward).bind(*call.args, **call.kwargs) if call.kwargs else None
         if arguments:  # it passes positional inputs only
             arguments.apply_defaults()

@@ -11,12 +11,14 @@ from functools import partial
 from math import prod
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
 
-from asczoo.complexity.operators import Call, Operator, decompose, describe, sums_an_index
-from asczoo.complexity.tensors import is_plain, memory_of, tensors_in
+from asczoo.complexity.operators import Call, Operator, attention, decompose, describe, sums_an_index
+from asczoo.complexity.tensors import PLAIN_TYPES, is_plain, memory_of, tensors_in
 
 _WEIGHT_ARGUMENT = re.compile(r"weight|bias(?<!attn_bias)|params|^[wb]_[ih]h$")
 _NOT_AN_OPERAND = re.compile(r"mask|attn_bias|^[hc]x_?$|batch_sizes")
@@ -69,6 +71,7 @@ class Recorder(TorchDispatchMode):
         self._layers = [""]
         self._detached: list[tuple[torch.UntypedStorage, str]] = []
         self._padded_length = 0
+        self._inside_torch = False
         self._thread = threading.get_ident()
 
     @classmethod
@@ -87,8 +90,10 @@ class Recorder(TorchDispatchMode):
             result = run()
         self.outputs = [self.value(tensor) for tensor in tensors_in(result)]
         self._check_written(self.outputs)
+        returned = [leaf.ctypes.data for leaf in tree_leaves(result) if isinstance(leaf, np.ndarray)]
         for storage, layer in self._detached:
-            if not storage.resizable():  # the only mark that Tensor.numpy() leaves
+            is_output = any(0 <= address - storage.data_ptr() < storage.nbytes() for address in returned)
+            if not storage.resizable() and not is_output:  # the only mark that Tensor.numpy() leaves
                 self.uncounted["work on data handed to NumPy", layer] = None
         return result
 
@@ -108,17 +113,25 @@ class Recorder(TorchDispatchMode):
         operator = describe(func)
         tensors = list(tensors_in((*args, *kwargs.values())))
         if operator.composite and not any(tensor.is_nested for tensor in tensors):
-            first = len(self.steps)
-            with self:
-                result = decompose(func, args, kwargs)
-            parts = self.steps[first:]
-            if operator.name == "aten::einsum" and parts and sums_an_index(args[0]):
-                # Torch turns a sum over one element into a plain multiplication.
-                parts[-1].macs += 0 if any(part.macs for part in parts) else result.numel()
-            return result
+            return self._composite(func, args, kwargs)
         reads = [self.value(tensor) for tensor in tensors]
         result = func(*args, **kwargs)
         self._note(operator, dict(zip(operator.argument_names, args, strict=False)) | kwargs, reads, result)
+        return result
+
+    def _composite(self, func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """An operator that is written in terms of others, which are recorded in its place."""
+        first, outside = len(self.steps), self._inside_torch
+        self._inside_torch = func.namespace == "aten"
+        try:
+            with self:
+                result = decompose(func, args, kwargs)
+        finally:
+            self._inside_torch = outside
+        parts = self.steps[first:]
+        is_sum = func is torch.ops.aten.einsum.default and sums_an_index(args[0])
+        if is_sum and parts and not any(part.macs for part in parts):
+            parts[-1].macs = result.numel()  # torch turns a sum over one element into a plain multiplication
         return result
 
     def _higher_order(self, func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -129,7 +142,9 @@ class Recorder(TorchDispatchMode):
                 return (if_true if predicate else if_false)(*operands)
         reads = [self.value(tensor) for tensor in tensors_in(args)]
         result = func(*args, **kwargs)
-        self._note(Operator(func.name(), (), (), formula=None, composite=False, suspect=True), {}, reads, result)
+        formula = attention if func.name() == "flex_attention" else None
+        arguments = dict(zip(("query", "key", "value"), args, strict=False)) if formula else {}
+        self._note(Operator(func.name(), (), (), formula, composite=False, suspect=True), arguments, reads, result)
         return result
 
     def _note(self, operator: Operator, arguments: dict[str, Any], reads: list[Value], result: Any) -> None:
@@ -144,7 +159,9 @@ class Recorder(TorchDispatchMode):
             return
         if _READS_ONLY_THE_SHAPE.fullmatch(operator.name):
             reads = []
-        self._check_written([value for value in reads if value not in writes])
+        is_blank = "empty" in operator.name or (operator.name == "aten::_to_copy" and reads[0].blank)
+        if not is_blank:
+            self._check_written([value for value in reads if value not in writes])
         step = Step(operator.name, self._layers[-1], reads, writes)
         self.steps.append(step)
         ends = [next(iter(arguments.values()), None), *results[:1]]
@@ -157,7 +174,7 @@ class Recorder(TorchDispatchMode):
         for value in writes:
             value.from_input = from_input
             value.sources = frozenset() if operator.formula else sources if reads else frozenset([value])
-            value.blank = "empty" in operator.name and value.elements > 0
+            value.blank = is_blank and value.elements > 0 and (bool(reads) or not self._inside_torch)
 
     def _count(self, step: Step, operator: Operator, arguments: dict[str, Any], results: list[Tensor]) -> None:
         if operator.name == "aten::_nested_tensor_from_mask":
@@ -181,13 +198,13 @@ class Recorder(TorchDispatchMode):
     def _find_weights(self, step: Step, arguments: dict[str, Any], is_product: bool) -> None:
         """Note the constants behind each argument that is called a weight, or is a fixed operand of a product."""
         for name, argument in arguments.items():
-            items = argument if isinstance(argument, list | tuple) else [argument]
-            step.packed += [item for item in items if isinstance(item, torch.ScriptObject)]
-            # Attention hands its mask to baddbmm as the term to add.
-            is_mask = _NOT_AN_OPERAND.search(name) or (name == "self" and "baddbmm" in step.operator)
-            for item in items:
-                if isinstance(item, Tensor):
+            for item in argument if isinstance(argument, list | tuple) else [argument]:
+                if type(item) is torch.ScriptObject:
+                    step.packed.append(item)
+                elif type(item) not in PLAIN_TYPES and isinstance(item, Tensor):
                     value = self.value(item)
+                    # Attention hands its mask to baddbmm as the term to add.
+                    is_mask = _NOT_AN_OPERAND.search(name) or (name == "self" and "baddbmm" in step.operator)
                     if _WEIGHT_ARGUMENT.search(name) or (is_product and not is_mask and not value.from_input):
                         step.weights |= value.sources
         if step.packed:

@@ -95,4 +95,5 @@ def _frontend(cost: "FrontendCost") -> str:
         parts.append(f"{transforms} (about {cost.transform_flops / 1e6:.1f}M operations)")
     if cost.params:
         parts.append(f"{cost.params:,} parameters")
-    return f"{', '.join([*parts, *cost.uncounted])}; not included"
+    parts += [f"uncounted {item}" for item in cost.uncounted]
+    return f"{', '.join(parts)}; not included"

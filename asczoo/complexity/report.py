@@ -139,7 +139,7 @@ class Report:
             excess = _excess(self.params + self.buffer_weights, budget.max_params, "weights")
             found.append(f"{excess}, at any precision; {self._costliest('params')}.")
         if budget.int8 and not self.is_int8:
-            found.append(f"The weights must be stored in INT8, and are not. {self._advice(budget)}")
+            found.append(f"The weights must be stored in INT8, and some are not. {self._advice(budget)}")
         official_is_over = budget.official and _is_over(self.dcase_macs or 0, budget.max_macs)
         if _is_over(self.macs, budget.max_macs):
             found.append(f"{_excess(self.macs, budget.max_macs, 'MACs')}, at any precision; {self._costliest('macs')}.")
@@ -166,6 +166,8 @@ class Report:
             for precision, size in self.bytes_by_precision.items()
             if not _is_over(size, budget.max_bytes) and (precision == "int8" or not budget.int8)
         ]
+        if budget.int8 and not self.is_int8 and self.precision == "int8":
+            return "Quantization reaches parameters only, not buffers or packed weights."
         if not options:
             return f"No precision would fit: int8 takes {self.bytes_by_precision['int8']:,} bytes."
         if _is_over(self.params + self.buffer_weights, budget.max_params):

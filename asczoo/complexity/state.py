@@ -2,6 +2,7 @@
 
 import random
 import sys
+from collections import deque
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
@@ -10,7 +11,10 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from asczoo.complexity.tensors import is_plain
+from asczoo.complexity.tensors import PLAIN_TYPES, is_plain
+
+_BOOKKEEPING = frozenset(vars(nn.Module()))
+_CONTAINERS = (dict, list, set, deque)
 
 
 @contextmanager
@@ -21,16 +25,35 @@ def inspecting(network: nn.Module) -> Iterator[None]:
         stack.callback(np.random.set_state, np.random.get_state())
         gpus = range(torch.cuda.device_count()) if torch.cuda.is_initialized() else []
         stack.enter_context(torch.random.fork_rng(gpus, device_type="cuda"))
-        for module in network.modules():
-            _remember(module, stack)
+        stack.callback(_Snapshot(network).restore)
         stack.enter_context(torch.no_grad())
         stack.enter_context(torch.jit.optimized_execution(False))  # fused kernels would bypass the dispatcher
-        if "torch._dynamo" in sys.modules:  # if not, nothing has been compiled
-            # The compiler would give up on code that it first met under a dispatch mode, and never try again.
-            stack.enter_context(torch.compiler.set_stance("force_eager"))
+        # Autocast's cached casts would hide their weights from us, and ours would hide gradients from the user.
+        torch.clear_autocast_cache()
+        stack.callback(torch.clear_autocast_cache)
+        stack.enter_context(_without_compiling())
         with suppress(NotImplementedError):  # an exported program has its mode built in
             network.eval()
         yield
+
+
+def compiler_is_loaded() -> bool:
+    """Whether anything can have been compiled yet."""
+    return "torch._dynamo" in sys.modules
+
+
+@contextmanager
+def _without_compiling() -> Iterator[None]:
+    """The compiler gives up for good on code that it meets under a dispatch mode. Importing it takes seconds."""
+    if compiler_is_loaded():
+        with torch.compiler.set_stance("force_eager"):
+            yield
+        return
+    try:
+        yield
+    finally:
+        if compiler_is_loaded():  # the forward pass was its first user, so a reset loses nothing
+            torch.compiler.reset()
 
 
 def attributes(module: nn.Module) -> dict[str, Any]:
@@ -39,46 +62,59 @@ def attributes(module: nn.Module) -> dict[str, Any]:
         slots = torch._C._jit_debug_module_iterators(module._c)  # type: ignore[attr-defined]
         children = dict(slots["named_children"])
         return {name: value for name, value in slots["named_attributes"] if name not in children}
-    return {**module._parameters, **module._buffers, **vars(module)}
+    own = {name: value for name, value in vars(module).items() if name not in _BOOKKEEPING}
+    return module._parameters | module._buffers | own
 
 
-def _remember(module: nn.Module, stack: ExitStack) -> None:
-    """Arrange to undo what a forward pass can do to a module: caches, counters, hooks, lazy initialisation."""
-    values = attributes(module)
-    containers = [(value, value.copy()) for value in [vars(module), *values.values()] if _is_container(value)]
-    stack.callback(_restore_module, module, type(module), values, containers)
-    for value in values.values():
-        if isinstance(value, Tensor):
-            has_data = is_plain(value) and not (nn.parameter.is_lazy(value) or value.is_meta)
-            contents = value.detach().clone() if has_data else None
-            stack.callback(_restore_tensor, value, type(value), value.data, contents)
-        elif isinstance(value, torch.Generator):
-            stack.callback(value.set_state, value.get_state())
+class _Snapshot:
+    """Undoes what a forward pass can do to modules: statistics, caches, counters, hooks, lazy initialisation."""
 
+    def __init__(self, network: nn.Module) -> None:
+        self.classes: list[tuple[nn.Module, type]] = []
+        self.containers: list[tuple[Any, Any]] = []
+        self.scripted: list[tuple[Any, dict[str, Any]]] = []
+        self.tensors: list[tuple[Tensor, type, bool, Tensor, Tensor | None]] = []
+        self.generators: list[tuple[torch.Generator, Tensor]] = []
+        for module in network.modules():
+            self.classes.append((module, type(module)))
+            values = attributes(module)
+            if isinstance(module, torch.jit.ScriptModule):
+                self.scripted.append((module._c, values))
+            held = [value for value in values.values() if type(value) not in PLAIN_TYPES]
+            containers = [value for value in (vars(module), *vars(module).values()) if isinstance(value, _CONTAINERS)]
+            self.containers += [(value, value.copy() if value else ()) for value in containers]
+            for value in held:
+                if isinstance(value, Tensor):
+                    data = value.data
+                    has_data = not nn.parameter.is_lazy(value) and is_plain(data) and not data.is_meta
+                    contents = data.clone() if has_data else None
+                    self.tensors.append((value, type(value), value.requires_grad, data, contents))
+                elif isinstance(value, torch.Generator):
+                    self.generators.append((value, value.get_state()))
 
-def _is_container(value: Any) -> bool:
-    return isinstance(value, dict | list | set)
-
-
-def _restore_module(module: nn.Module, kind: type, values: dict[str, Any], containers: list[tuple[Any, Any]]) -> None:
-    if type(module) is not kind:
-        module.__class__ = kind
-    for container, contents in containers:
-        container.clear()
-        (container.extend if isinstance(container, list) else container.update)(contents)
-    if isinstance(module, torch.jit.ScriptModule):
-        for name, value in values.items():
-            if isinstance(value, Tensor | bool | int | float | list | dict):
-                module._c.setattr(name, value)
-
-
-def _restore_tensor(tensor: Tensor, kind: type, data: Tensor, contents: Tensor | None) -> None:
-    if type(tensor) is not kind:  # it was lazy
-        tensor.data, tensor.__class__ = data, kind
-    if contents is None:
-        return
-    if tensor.untyped_storage() is not data.untyped_storage() or tensor.shape != data.shape:
-        tensor.data = data
-    if not torch.equal(data, contents):
-        with torch.inference_mode():  # the only mode in which any tensor may be written
-            data.copy_(contents)
+    def restore(self) -> None:
+        for module, kind in self.classes:
+            if type(module) is not kind:
+                module.__class__ = kind
+        for container, contents in self.containers:
+            if container or contents:
+                container.clear()
+                (container.update if isinstance(container, dict | set) else container.extend)(contents)
+        for script, values in self.scripted:
+            for name, value in values.items():
+                if isinstance(value, Tensor | bool | int | float | list | dict):
+                    script.setattr(name, value)
+        for generator, state in self.generators:
+            generator.set_state(state)
+        for tensor, kind, requires_grad, data, contents in self.tensors:
+            if tensor.requires_grad != requires_grad:  # some modules freeze themselves in eval()
+                tensor.requires_grad = requires_grad
+            if type(tensor) is not kind:  # it was lazy
+                tensor.data, tensor.__class__ = data, kind
+            if contents is None:
+                continue
+            if tensor.data_ptr() != data.data_ptr() or tensor.shape != data.shape:
+                tensor.data = data
+            if not torch.equal(data, contents):
+                with torch.inference_mode():  # the only mode in which any tensor may be written
+                    data.copy_(contents)

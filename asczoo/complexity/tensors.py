@@ -7,19 +7,24 @@ from typing import Any
 import torch
 from torch import Tensor
 
+# Most attributes and arguments are of these types, and ruling them out first is much quicker than isinstance.
+PLAIN_TYPES = frozenset({type(None), bool, int, float, str})
+
 
 def tensors_in(value: Any) -> Iterator[Tensor]:
-    """Every tensor in a nest of tuples, lists, mappings and dataclasses."""
+    """Every tensor in a nest of tuples, lists, mappings and dataclasses, or directly on another object."""
     if isinstance(value, Tensor):
         yield value
     elif isinstance(value, list | tuple):
         for item in value:
-            if not isinstance(item, int):  # most lists that operators take are sizes
+            if type(item) not in PLAIN_TYPES:
                 yield from tensors_in(item)
     elif isinstance(value, Mapping):
         yield from tensors_in(list(value.values()))
     elif dataclasses.is_dataclass(value) and not isinstance(value, type):
         yield from tensors_in([getattr(value, field.name, None) for field in dataclasses.fields(value)])
+    elif hasattr(value, "__dict__"):  # no deeper, as arbitrary objects can hold cycles
+        yield from (item for item in vars(value).values() if isinstance(item, Tensor))
 
 
 def is_plain(tensor: Tensor) -> bool:

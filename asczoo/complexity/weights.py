@@ -10,13 +10,14 @@ from torch import Tensor, nn
 
 from asczoo.complexity.recorder import Recorder, Value
 from asczoo.complexity.state import attributes
-from asczoo.complexity.tensors import memory_of, tensors_in, unpack
+from asczoo.complexity.tensors import PLAIN_TYPES, memory_of, unpack
 
 Role = Literal["parameter", "constant", "scale", "statistic", "other"]
 
 _STATISTIC = re.compile(r"running_(mean|var|std)$|num_batches_tracked$")
 _SCALE = re.compile(r"(scale|zero_point)s?$")
 _HOLDER = re.compile(r"(^|\.)(parametrizations|_packed_params|_all_weight_values)(\..*|$)")
+_VALUES_PER_BYTE = {torch.quint4x2: 2, torch.quint2x4: 4}
 _AFFINE_BYTES = 8  # an fp32 scale and an int32 zero point, as torch's quantized kernels hold them
 
 
@@ -29,7 +30,6 @@ class Stored:
     count: int
     bytes: int
     is_float: bool = False
-    is_kernel: bool = False  # a matrix or kernel, rather than a bias, scale or norm
     is_packed: bool = False
     is_registered: bool = False  # one of `network.parameters()`
 
@@ -48,24 +48,29 @@ class Inventory:
             for step in recording.steps
             if step.weights and (step.macs or "embedding" in step.operator)
         }
+        #: Kernels and weight matrices -> whether they take a byte a value or less. Computed ones store nothing.
+        self.kernels = {value: value.dtype.itemsize == 1 for value in self._kernels if value.constant is not None}
         self._seen: dict[Value, list[Tensor]] = {}
-        self._registered = {id(parameter) for parameter in network.parameters()}
 
         modules = [(layer_name(path), module, attributes(module)) for path, module in network.named_modules()]
-        self._quantized = any(
-            tensor.dtype in (torch.int8, torch.uint8) for _, _, values in modules for tensor in tensors_in(values)
-        )
+        parameters = [
+            (layer, parameter)
+            for layer, module, _ in modules
+            for _, parameter in module._parameters.items()
+            if parameter is not None
+        ]
+        self._registered = {id(parameter) for _, parameter in parameters}
+        self._quantized = any(value.dtype in (torch.int8, torch.uint8) for value in self._used)
         # Parameters go first: a buffer or packed bias may be a view of one.
-        for layer, module, _ in modules:
-            for parameter in module.parameters(recurse=False):
-                self._add(layer, "parameter", parameter)
+        for layer, parameter in parameters:
+            self._add(layer, "parameter", parameter)
         for layer, module, values in modules:
             self._add_attributes(layer, module, values)
         for step in recording.steps:
             for packed in step.packed:
                 self._add_packed(step.layer, packed)
             for value in step.reads:
-                if isinstance(value.constant, nn.Parameter):
+                if id(value.constant) not in self._registered and isinstance(value.constant, nn.Parameter):
                     self._add(step.layer, "parameter", value.constant)
             for value in step.weights:
                 if value.constant is not None and value not in self._seen and value.elements > 1:
@@ -76,19 +81,20 @@ class Inventory:
             self.hidden.append(("weights inside frozen TorchScript", layer))
         if isinstance(values.get("scale"), float) and "zero_point" in values and not _is_dynamic(module):
             self.items.append(Stored(layer, "scale", 2, _AFFINE_BYTES))
-        buffers = dict(module.named_buffers(recurse=False))
         for name, value in values.items():
-            if isinstance(value, torch.ScriptObject):
+            if type(value) in PLAIN_TYPES or id(value) in self._registered:
+                continue
+            if type(value) is torch.ScriptObject:
                 self._add_packed(layer, value)
-            elif name not in ("_parameters", "_buffers"):
-                for parameter in _unregistered_parameters(value) if name != "_modules" else ():
+            elif not isinstance(value, Tensor):
+                for parameter in _unregistered_parameters(value):
                     self._add(layer, "parameter", parameter)
-                if isinstance(value, Tensor) and not nn.parameter.is_lazy(value):
-                    role = self._role(name, value, values)
-                    if role != "other" or name in buffers:
-                        self._add(layer, role, value)
-                    else:
-                        self._seen.setdefault(self._recording.value(value), [])
+            elif not nn.parameter.is_lazy(value):
+                role = self._role(name, value, values)
+                if role != "other" or name in module._buffers:
+                    self._add(layer, role, value)
+                else:
+                    self._seen.setdefault(self._recording.value(value), [])
 
     def _role(self, name: str, tensor: Tensor, siblings: dict[str, Any]) -> Role:
         if _STATISTIC.search(name):
@@ -128,9 +134,10 @@ class Inventory:
         if count == 0:
             return
         earlier.append(tensor)
-        is_kernel = tensor.ndim > 1 if is_packed else value in self._kernels
         size = _bytes(tensor) * count // tensor.numel()
-        flags = tensor.is_floating_point(), is_kernel, is_packed, id(tensor) in self._registered
+        if tensor.ndim > 1 if is_packed else value in self._kernels:
+            self.kernels[value] = size < 2 * count
+        flags = tensor.is_floating_point(), is_packed, id(tensor) in self._registered
         self.items.append(Stored(layer, role, count, size, *flags))
         if tensor.is_quantized:
             per_tensor = tensor.qscheme() in (torch.per_tensor_affine, torch.per_tensor_symmetric)
@@ -143,15 +150,17 @@ def layer_name(path: str) -> str:
     return _HOLDER.sub("", path)
 
 
-def _is_dynamic(module: nn.Module) -> bool:
+def _is_dynamic(module: Any) -> bool:
     """Dynamically quantized modules inherit an output scale that they never use."""
     is_script = isinstance(module, torch.jit.ScriptModule)
-    return "dynamic" in (module._c.qualified_name if is_script else type(module).__module__)  # type: ignore[union-attr]
+    return "dynamic" in (module._c.qualified_name if is_script else type(module).__module__)
 
 
 def _unregistered_parameters(value: Any) -> Iterator[Tensor]:
     """Parameters of modules that are kept in a plain list or dict, where `parameters()` does not look."""
     for item in value.values() if isinstance(value, dict) else value if isinstance(value, list | tuple) else ():
+        if type(item) in PLAIN_TYPES:
+            continue
         if isinstance(item, nn.Module):
             yield from item.parameters()
         elif isinstance(item, nn.Parameter):
@@ -174,5 +183,4 @@ def _new_elements(tensor: Tensor, earlier: list[Tensor]) -> int:
 def _bytes(tensor: Tensor) -> int:
     if hasattr(tensor, "__tensor_flatten__"):  # a subclass that wraps other tensors, such as torchao's weights
         return sum(_bytes(getattr(tensor, name)) for name in tensor.__tensor_flatten__()[0])
-    per_byte = {torch.quint4x2: 2, torch.quint2x4: 4}.get(tensor.dtype, 1)
-    return -(-tensor.numel() * tensor.element_size() // per_byte)
+    return -(-tensor.numel() * tensor.element_size() // _VALUES_PER_BYTE.get(tensor.dtype, 1))

@@ -1,10 +1,12 @@
 from contextlib import nullcontext
+from types import SimpleNamespace
 
 import pytest
 import torch
 import torchinfo
 from torch import nn, randn
 from torch.nn import functional as F
+from torch.nn.utils import prune
 
 from asczoo.complexity import Budget, audit, foldable_norms
 from asczoo.complexity.recorder import Recorder
@@ -75,6 +77,18 @@ def test_cond_counts_the_branch_taken():
         lambda m, x: torch.cond(x.sum() > 0, lambda x: x @ m.w @ m.w, lambda x: x @ m.w, (x,)), w=weight(3, 3)
     )
     assert [audit(network, sign * torch.ones(1, 3)).macs for sign in (1, -1)] == [18, 9]
+
+
+def test_flex_attention():
+    from torch.nn.attention.flex_attention import flex_attention
+
+    assert audit(Net(lambda m, x: flex_attention(x, x, x)), randn(1, 2, 16, 16)).macs == 2 * 256 * 32
+
+
+def test_objects_and_arrays_going_in_and_out():
+    network = Net(lambda m, batch: m.a(batch.x).numpy(), a=nn.Linear(3, 2))
+    report = audit(network, SimpleNamespace(x=randn(5, 3)))
+    assert (report.macs, report.param_bytes, report.uncounted) == (30, 32, ())
 
 
 def test_a_forward_pass_that_differentiates():
@@ -177,6 +191,11 @@ def test_peak_activations():
 def test_foldable_norms(forward, expected):
     network = Net(forward, conv=nn.Conv1d(3, 3, 1), norm=nn.BatchNorm1d(3))
     assert foldable_norms(network, randn(1, 3, 3)) == expected
+
+
+def test_a_recomputed_weight_cannot_take_a_norm():
+    network = nn.Sequential(prune.identity(nn.Conv1d(3, 3, 1), "weight"), nn.BatchNorm1d(3))
+    assert foldable_norms(network, randn(1, 3, 3)) == {} and audit(network, randn(1, 3, 3)).macs == 27
 
 
 @torch.library.custom_op("asczoo_tests::secret_product", mutates_args=())
