@@ -111,6 +111,12 @@ class LogMel(nn.Module):
         filter_bank = _filter_bank(sample_rate, fft_size, mels, min_frequency, max_frequency, mel_scale, mel_norm)
         self.register_buffer("window", functional.pad(taper.float(), (margin // 2, margin - margin // 2)), False)
         self.register_buffer("filter_bank", filter_bank, False)
+        filters, bins = filter_bank.T.nonzero(as_tuple=True)
+        self._taps = (
+            bins.contiguous(),
+            torch.searchsorted(filters.contiguous(), torch.arange(mels, device="cpu")),
+            filter_bank[bins, filters],
+        )
         #: (first bin, filters (bins, some mels)) for runs of neighbouring filters, without the bins they ignore.
         self.bands = _bands(filter_bank)
 
@@ -125,11 +131,8 @@ class LogMel(nn.Module):
             with torch.autocast(waveform.device.type, enabled=False):
                 return self.mel(waveform)
         frames = self._frames(waveform.float())
-        if not frames.is_cpu or torch.compiler.is_compiling() or torch.jit.is_tracing():
-            mel = self._spectrum(frames) @ self.filter_bank
-        else:
-            mel = self._banded(frames)
-        return mel.transpose(1, 2).unsqueeze(1)
+        plain = frames.is_cpu and not (frames.requires_grad or torch.compiler.is_compiling() or torch.jit.is_tracing())
+        return (self._sparse(frames) if plain else self._dense(frames)).unsqueeze(1)
 
     def compress(self, mel: Tensor) -> Tensor:
         """Mel energies -> their log, both (batch, 1, mels, frames)."""
@@ -169,23 +172,30 @@ class LogMel(nn.Module):
         frames = padded.unfold(1, self.fft_size, self.hop_size)
         return frames[:, : self.settings["max_frames"]] if self.settings["max_frames"] else frames
 
-    def _spectrum(self, frames: Tensor) -> Tensor:
-        """(batch, frames, fft_size) -> (batch, frames, bins). Squaring the parts is far cheaper than a complex abs."""
+    def _dense(self, frames: Tensor) -> Tensor:
+        """(batch, frames, fft_size) -> (batch, mels, frames), for a GPU, a compiler or a gradient."""
         parts = torch.view_as_real(torch.fft.rfft(frames * self.window))
-        real, imaginary = (parts * parts if parts.requires_grad else parts.mul_(parts)).unbind(-1)
-        power = real + imaginary
+        power = parts[..., 0].square() + parts[..., 1].square()
         # The clamp keeps the gradient of the root finite in silence.
-        return power if self.settings["power"] == 2 else power.clamp(min=1e-30).sqrt()
+        spectrum = power if self.settings["power"] == 2 else power.clamp(min=1e-30).sqrt()
+        return (spectrum @ self.filter_bank).transpose(1, 2)
 
-    def _banded(self, frames: Tensor) -> Tensor:
-        """(batch, frames, fft_size) -> (batch, frames, mels). The dense product would outweigh a whole network."""
-        for axis in (0, 1):
+    def _sparse(self, frames: Tensor) -> Tensor:
+        """The same for the CPU, where the dense product would outweigh a whole network: each bin is in two filters."""
+        for axis, axis_out in ((0, 0), (1, 2)):
             blocks = min(frames.shape[axis], -(-frames.numel() // _BLOCK_SAMPLES))
             if blocks > 1:
-                return torch.cat([self._banded(block) for block in frames.chunk(blocks, axis)], axis)
-        spectrum = self._spectrum(frames).flatten(0, 1)
-        mel = torch.cat([spectrum[:, first : first + len(filters)].mm(filters) for first, filters in self.bands], dim=1)
-        return mel.unflatten(0, frames.shape[:2])
+                return torch.cat([self._sparse(block) for block in frames.chunk(blocks, axis)], axis_out)
+        # Squaring the parts is far cheaper than a complex abs, and their sum can transpose as it goes.
+        real, imaginary = (
+            torch.view_as_real(torch.fft.rfft(frames * self.window)).square_().flatten(0, 1).permute(2, 1, 0)
+        )
+        spectrum = torch.add(real, imaginary, out=real.new_empty(real.shape))
+        if self.settings["power"] == 1:
+            spectrum.sqrt_()
+        bins, first_of_filter, weights = self._taps
+        mel = functional.embedding_bag(bins, spectrum, first_of_filter, mode="sum", per_sample_weights=weights)
+        return mel.unflatten(1, frames.shape[:2]).transpose(0, 1)
 
     def _normalize(self, features: Tensor) -> Tensor:
         if self.settings["normalize"] == "standard":
