@@ -24,7 +24,7 @@ _HOMES = {
     "audit": "complexity",
     "create": "zoo",
     "evaluate": "training.evaluation",
-    "export": "exporting",
+    "export": "deployment",
     "finetune": "training.finetuning",
     "fit": "training.loop",
     "import_dcase_baseline": "zoo.dcase_baseline",

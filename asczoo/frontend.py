@@ -117,8 +117,6 @@ class LogMel(nn.Module):
             torch.searchsorted(filters.contiguous(), torch.arange(mels, device="cpu")),
             filter_bank[bins, filters],
         )
-        #: (first bin, filters (bins, some mels)) for runs of neighbouring filters, without the bins they ignore.
-        self.bands = _bands(filter_bank)
 
     def forward(self, waveform: Tensor) -> Tensor:
         """(batch, samples) -> (batch, channels, mels, frames)."""
@@ -282,14 +280,3 @@ def _to_hertz(mels: Tensor, scale: str) -> Tensor:
     if scale == "slaney":
         return torch.where(mels < 15, mels * (200 / 3), 1000 * (_SLANEY_STEP * (mels - 15)).exp())
     return 700 * (10 ** (mels / 2595) - 1)
-
-
-def _bands(filter_bank: Tensor) -> list[tuple[int, Tensor]]:
-    # More bands skip more zeros, but each costs a call; the best count grows as the root of the bank's size.
-    count = math.sqrt(filter_bank.numel()) / 50
-    width = 16 * max(1, round(filter_bank.shape[1] / count / 16))
-    bands = []
-    for filters in filter_bank.split(width, dim=1):
-        used = filters.any(dim=1).nonzero().flatten().tolist() or [0]
-        bands.append((used[0], filters[used[0] : used[-1] + 1].contiguous()))
-    return bands

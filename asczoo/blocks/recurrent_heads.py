@@ -30,7 +30,7 @@ class CRNNHead(Head):
 
     def encode(self, sequence: Tensor) -> Tensor:
         """The states that the scores are read from, (batch, frames, features) -> (batch, frames, 2·hidden)."""
-        return self.recurrent(sequence.to(next(self.recurrent.parameters()).dtype))[0]
+        return self.recurrent(sequence.to(self.scores.weight.dtype))[0]
 
     def embed(self, features: Tensor) -> Tensor:
         """The time mean of the GRU's states, (batch, 2·hidden)."""

@@ -46,7 +46,7 @@ def is_plain_norm(module: nn.Module) -> bool:
 
 
 def plain_folds(network: nn.Module, folds: Mapping[str, str]) -> dict[str, str]:
-    """Those of `folds`, layer path -> norm path, in which neither module has code of its own that folding would upset."""
+    """Those of `folds`, layer path -> norm path, where neither has code of its own that folding would upset."""
     return {
         layer: norm
         for layer, norm in folds.items()

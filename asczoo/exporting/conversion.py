@@ -14,8 +14,11 @@ from torch import Tensor, nn
 from asczoo.errors import ExportError
 from asczoo.exporting.graph import OPSET, Graph, Node, Shape
 from asczoo.exporting.operators import Untraceable
+from asczoo.exporting.spectrum import mel_energies
 from asczoo.exporting.tracing import Function, trace
+from asczoo.frontend import LogMel
 from asczoo.model import AudioModel
+from asczoo.quantization.arithmetic import DEQUANTIZE, ROUND_INPUT
 
 if TYPE_CHECKING:
     from onnx import ModelProto
@@ -25,19 +28,37 @@ if TYPE_CHECKING:
 def network_onnx(model: AudioModel) -> "ModelProto":
     """The network alone, for spectrograms of one clip's length and any batch size.
 
-    Its input is "spectrogram" (batch, channels, mels, frames). Its output is "logits" (batch, classes), which a detector
-    follows with "frame_logits" (batch, frames, classes). It has not been run: `export` is what checks a graph.
+    Its input is "spectrogram" (batch, channels, mels, frames). Its output is "logits" (batch, classes), which a
+    detector follows with "frame_logits" (batch, frames, classes). It has not been run: `export` is what checks a graph.
     """
-    model = on_cpu(model)
-    with torch.no_grad():
-        example = model.spectrogram(example_waveforms(model))
-    graph = Graph()
-    results = graph.include(convert(model.network, example), "spectrogram")
+    model, graph = on_cpu(model), Graph()
+    example = example_spectrograms(model)
     outputs = output_shapes(model, "logits")
-    # A `Detection` holds the frames first.
-    for name, value in zip(outputs, reversed(results), strict=True):
+    for name, value in zip(outputs, add_network(graph, model, "spectrogram", example), strict=True):
         graph.name_result(value, name)
     return graph.to_onnx({"spectrogram": ["batch", *example.shape[1:]]}, outputs)
+
+
+def add_model(graph: Graph, model: AudioModel, windows: str) -> list[str]:
+    """Add a model from `on_cpu` for `windows` (batch, clip samples). Return its scores, then any frame scores."""
+    frontend, waveforms, example = model.frontend, example_waveforms(model), example_spectrograms(model)
+    if type(frontend) is LogMel:
+        mel = mel_energies(graph, frontend, windows, model.clip_samples)
+        rest = convert(lambda energies: frontend.finish(frontend.compress(energies)), frontend.mel(waveforms))
+        (spectrogram,) = graph.include(rest, mel)
+    else:
+        (features,) = graph.include(convert(frontend, waveforms), windows)
+        spectrogram = graph.add("Reshape", features, [-1, *example.shape[1:]])
+    activation = "Sigmoid" if model.task == "detection" else "Softmax"
+    return [graph.add(activation, logits) for logits in add_network(graph, model, spectrogram, example)]
+
+
+def add_network(graph: Graph, model: AudioModel, spectrogram: str, example: Tensor) -> list[str]:
+    """Add the network of a model from `on_cpu`. Return its logits, then any frame logits."""
+    network = convert(model.network, example)
+    if model.quantization and model.quantization["precision"] == "fp16":
+        network.store_half()
+    return graph.include(network, spectrogram)[::-1]  # a `Detection` has the frames first
 
 
 def open_session(onnx_model: bytes, threads: int = 1) -> "InferenceSession":
@@ -61,6 +82,12 @@ def example_waveforms(model: AudioModel) -> Tensor:
     return 0.1 * torch.randn(2, model.clip_samples, generator=torch.Generator().manual_seed(0))
 
 
+@torch.no_grad()
+def example_spectrograms(model: AudioModel) -> Tensor:
+    """The network's input for `example_waveforms`."""
+    return model.spectrogram(example_waveforms(model))
+
+
 def output_shapes(model: AudioModel, name: str) -> dict[str, Shape]:
     """The output for the clip, and from a detector the one for its frames."""
     shapes: dict[str, Shape] = {name: ["batch", len(model.labels)]}
@@ -72,9 +99,17 @@ def output_shapes(model: AudioModel, name: str) -> dict[str, Shape]:
 def convert(function: Function, example: Tensor) -> Graph:
     """The graph from "input", of any batch size, to "output0" and so on. `example` is a batch of two on the CPU."""
     try:
-        return trace(function, example)
+        graph = trace(function, example)
     except Untraceable:
-        return _from_onnx(_export_with_torch(function, example))
+        graph = _from_onnx(_export_with_torch(function, example))
+    for node in graph.nodes:
+        values = node.inputs[0] if node.kind == "DequantizeLinear" else None
+        if isinstance(values, np.ndarray) and values.dtype == np.int8:
+            # Without VNNI, ONNX Runtime sums pairs of uint8 × int8 products in 16 bits, which saturate. Its
+            # uint8 × uint8 kernels are exact on every CPU, so the same levels go into the file shifted by 128.
+            node.inputs[0] = (values.astype(np.int16) + 128).astype(np.uint8)
+            node.inputs[2:] = [np.full(len(values), 128, np.uint8)]
+    return graph
 
 
 class _Plain(nn.Module):
@@ -90,6 +125,15 @@ class _Plain(nn.Module):
 
 
 def _export_with_torch(function: Function, example: Tensor) -> "ModelProto":
+    from onnxscript import opset18 as onnx_operators
+
+    def dequantize(values: Any, steps: Any) -> Any:
+        return onnx_operators.DequantizeLinear(values, steps, axis=0)
+
+    def round_input(x: Any, scale: Any, zero_point: Any) -> Any:
+        return onnx_operators.DequantizeLinear(onnx_operators.QuantizeLinear(x, scale, zero_point), scale, zero_point)
+
+    own = {DEQUANTIZE: dequantize, ROUND_INPUT: round_input}
     # It warns of its own deprecations, and on a failure prints whole graphs.
     with contextlib.ExitStack() as quiet:
         quiet.enter_context(warnings.catch_warnings())
@@ -103,6 +147,7 @@ def _export_with_torch(function: Function, example: Tensor) -> "ModelProto":
                 (example,),
                 dynamic_shapes=({0: torch.export.Dim.DYNAMIC},),
                 opset_version=OPSET,
+                custom_translation_table=own,
                 verbose=False,
             )
         except torch.onnx.OnnxExporterError as error:

@@ -13,6 +13,8 @@ if TYPE_CHECKING:
 
 OPSET = 18
 _IR_VERSION = 8  # the oldest that has this opset, so that old runtimes can read the file
+_WORTH_A_CAST = 32
+FLOAT = 1  # ONNX's number for fp32
 
 #: A value's sizes; a free one is a name.
 Shape = Sequence[int | str]
@@ -54,6 +56,16 @@ class Graph:
     def name_result(self, value: str, name: str) -> None:
         """Make a value available as `name`."""
         self.nodes.append(Node("Identity", [value], [name], {}))
+
+    def store_half(self) -> None:
+        """Store in fp16 each array that loses nothing by it. A runtime widens them once, on loading."""
+        nodes, self.nodes = self.nodes, []
+        for node in nodes:
+            for index, value in enumerate(node.inputs):
+                if isinstance(value, np.ndarray) and value.dtype == np.float32 and value.size >= _WORTH_A_CAST:
+                    half = value.clip(-65504, 65504).astype(np.float16)
+                    node.inputs[index] = self.add("Cast", half, to=FLOAT) if np.array_equal(half, value) else value
+            self.nodes.append(node)
 
     def to_onnx(self, inputs: Mapping[str, Shape], outputs: Mapping[str, Shape | None]) -> "ModelProto":
         """The graph as an ONNX model with these fp32 inputs and outputs. Equal constants are stored once."""

@@ -266,6 +266,17 @@ def _attention(tracer: "Tracer", result: Tensor, query: Tensor, key: Tensor, val
     return tracer.add("MatMul", tracer.add("Softmax", scores, axis=-1), value)
 
 
+@_translates("dequantize")
+def _dequantize(tracer: "Tracer", result: Tensor, values: Tensor, steps: Tensor) -> str:
+    return tracer.add("DequantizeLinear", values.detach().numpy(), steps, axis=0)
+
+
+@_translates("round_input")
+def _round_input(tracer: "Tracer", result: Tensor, x: Tensor, scale: Tensor, zero_point: Tensor) -> str:
+    levels = tracer.add("QuantizeLinear", x, scale, zero_point.numpy())
+    return tracer.add("DequantizeLinear", levels, scale, zero_point.numpy())
+
+
 def _recurrent(
     kind: str, tracer: "Tracer", result: Sequence[Tensor], x: Tensor, first: Any, weights: list[Tensor], *settings: Any
 ) -> list[str]:

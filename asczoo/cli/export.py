@@ -1,0 +1,56 @@
+"""`asczoo export`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from asczoo.cli.output import JsonOption, print_json, print_table, print_text
+from asczoo.cli.scores import print_scores
+from asczoo.errors import ExportError
+
+
+def export(
+    model: Annotated[str, typer.Argument(help="A saved model, a zoo name or hf://org/repo.")],
+    output: Annotated[Path, typer.Option("--output", "-o", help="The ONNX file to write.")] = Path("model.onnx"),
+    int8: Annotated[
+        Path | None, typer.Option("--int8", metavar="DATA", help="Quantize to INT8, calibrating on these recordings.")
+    ] = None,
+    epochs: Annotated[int, typer.Option(min=0, help="With --int8, passes of quantization-aware training.")] = 0,
+    fp16: Annotated[bool, typer.Option("--fp16", help="Store the weights in fp16.")] = False,
+    data: Annotated[Path | None, typer.Option(help="Labelled recordings on which to score the written file.")] = None,
+    network_only: Annotated[
+        bool, typer.Option("--network-only", help="Leave out the front end; write its specification and test vectors.")
+    ] = False,
+    overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace files that exist.")] = False,
+    as_json: JsonOption = False,
+) -> None:
+    """Write a model as a checked ONNX file."""
+    if int8 and fp16:
+        raise ExportError("choose --int8 or --fp16, not both")
+    if epochs and not int8:
+        raise ExportError("--epochs trains for INT8, so it needs --int8 with the recordings")
+
+    from asczoo import zoo
+    from asczoo.complexity import audit
+    from asczoo.deployment import writing
+    from asczoo.training.quantizing import quantize
+
+    writing.destinations(output, network_only, overwrite)  # fail before the slow part
+    opened = zoo.open_model(model)
+    if int8 or fp16:
+        opened = quantize(opened, int8, precision="int8" if int8 else "fp16", epochs=epochs)
+    done = writing.export(opened, output, data, network_only=network_only, overwrite=overwrite)
+    weight_bytes = audit(opened).param_bytes
+    if as_json:
+        paths = {"path": str(done.path), "companions": list(map(str, done.companions))}
+        scores = done.evaluation and done.evaluation.as_dict()
+        print_json({**vars(done), **paths, "param_bytes": weight_bytes, "evaluation": scores})
+        return
+    sizes = [f"{weight_bytes:,}", f"{done.file_bytes:,}", f"{done.difference:.6f}", f"{done.tolerance:.6f}"]
+    print_table(
+        ["precision", "weight bytes", "file bytes", "log score difference", "limit"], [[done.precision, *sizes]]
+    )
+    print_text("")
+    names = ("ONNX file", "front end's specification", "test vectors")
+    print_scores(done.evaluation, dict(zip(names, (done.path, *done.companions), strict=False)), as_json)

@@ -1,0 +1,6 @@
+"""Store any network in INT8 or fp16. `asczoo.quantize` puts these stages together."""
+
+from asczoo.quantization.calibration import calibration_batches, window_count
+from asczoo.quantization.stages import freeze, halve, restore, simulate
+
+__all__ = ["calibration_batches", "freeze", "halve", "restore", "simulate", "window_count"]

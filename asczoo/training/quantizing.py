@@ -1,0 +1,73 @@
+"""`quantize`: calibration, and on request quantization-aware training through `fit`."""
+
+from collections.abc import Iterator, Sequence
+from typing import Literal
+
+import numpy as np
+
+from asczoo.audio import Samples
+from asczoo.data import Clip, ClipSource, decode_clips, load_annotated, load_clips
+from asczoo.errors import DataError, ModelError, TrainingError
+from asczoo.model import AudioModel
+from asczoo.progress import progress_bar
+from asczoo.quantization import calibration_batches, freeze, halve, simulate, window_count
+from asczoo.training.loop import fit
+from asczoo.training.losses import Distillation
+
+#: Training only has to move weights by about one step of their rounding.
+LEARNING_RATE = 3e-5
+
+
+def quantize(
+    model: AudioModel,
+    data: ClipSource | None = None,
+    *,
+    precision: Literal["int8", "fp16"] = "int8",
+    epochs: int = 0,
+    progress: bool = True,
+) -> AudioModel:
+    """A copy of a model that is stored in INT8 or fp16, in eval mode. It predicts, saves, audits and exports as usual.
+
+    Args:
+        model: Any float `AudioModel`. It is not changed.
+        data: Recordings like those that the model will hear, for the ranges of INT8 activations: a folder, a table or
+            clips. They need no labels. Of a divided data set, the training part is used.
+        precision: "fp16" halves the parameters and needs no data.
+        epochs: Passes of quantization-aware training after calibration. A classifier learns to match its float
+            model; a detector learns from the annotations of `data`.
+        progress: Whether to show progress bars in a terminal.
+    """
+    if not isinstance(model, AudioModel):
+        raise ModelError(f"quantize takes an AudioModel, not {type(model).__name__}; wrap a network in one first")
+    if precision not in ("int8", "fp16"):
+        raise ModelError(f"precision is {precision!r}; choose 'int8' or 'fp16'")
+    if not isinstance(epochs, int) or epochs < 0 or (epochs and precision == "fp16"):
+        raise TrainingError(f"epochs is {epochs!r}; it must be a whole number from 0 up, and 0 for fp16")
+    if precision == "fp16":
+        return halve(model)
+    if data is None:
+        raise DataError("INT8 needs recordings to calibrate on: give a folder, a table or clips. They need no labels.")
+    is_detector = model.task == "detection"
+    clips = load_annotated(data) if is_detector else load_clips(data)
+    small = calibrate(model, clips, progress)
+    if epochs:
+        losses = None if is_detector else [Distillation(model, temperature=1.0)]
+        fit(small, clips, losses, epochs=epochs, learning_rate=LEARNING_RATE, weight_decay=0.0, precision="fp32",
+            progress=progress)  # fmt: skip
+    return freeze(small)
+
+
+def calibrate(model: AudioModel, clips: Sequence[Clip], progress: bool = True) -> AudioModel:
+    """A copy that rounds as INT8 does but has fp32 weights. Train it, then `asczoo.quantization.freeze` it."""
+    # At even distances, so that a list in order of class gives every class its share.
+    places = np.unique(np.linspace(0, len(clips) - 1, window_count(model)).round().astype(int))
+    recordings = decode_clips([clips[place] for place in places], model.sample_rate, model.resampler, progress)
+    batches = calibration_batches(model, recordings)
+    with progress_bar("Calibrating", len(batches), progress) as advance:
+
+        def counted() -> Iterator[Sequence[Samples]]:
+            for batch in batches:
+                yield batch
+                advance()
+
+        return simulate(model, counted())
