@@ -128,7 +128,8 @@ def write_audacity(path: str | Path, events: Iterable[Event]) -> None:
 
 def _rows(events: Mapping[str, Iterable[Event]]) -> Iterable[tuple[Any, ...]]:
     for name, listed in events.items():
-        yield from [(name, event.onset, event.offset, event.label) for event in listed] or [(name, None, None, None)]
+        rows: list[tuple[Any, ...]] = [(name, event.onset, event.offset, event.label) for event in listed]
+        yield from rows or [(name, None, None, None)]
 
 
 def _in_memory(source: Any, header: Sequence[str]) -> tuple[Table, list[list[Any]]]:

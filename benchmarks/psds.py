@@ -15,6 +15,8 @@ import sys
 import time
 from pathlib import Path
 
+from timing import print_table
+
 
 def ours(points, truth, durations):
     from asczoo.metrics import psds
@@ -66,9 +68,8 @@ def main():
             row = json.loads(subprocess.check_output(command, env=environment))
             rows[name] = min(row, rows.get(name, row))
     slowest = max(seconds for seconds, _, _ in rows.values())
-    print("| Scorer | PSDS1 | PSDS2 | Seconds for both | Speed |\n|---|---|---|---|---|")
-    for name, (seconds, first, second) in rows.items():
-        print(f"| {name} | {first:.6f} | {second:.6f} | {seconds:.2f} | {slowest / seconds:.0f}× |")
+    cells = [(name, f"{a:.6f}", f"{b:.6f}", f"{t:.2f}", f"{slowest / t:.0f}×") for name, (t, a, b) in rows.items()]
+    print_table(["Scorer", "PSDS1", "PSDS2", "Seconds for both", "Speed"], cells)
 
 
 if __name__ == "__main__":

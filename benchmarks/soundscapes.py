@@ -17,6 +17,8 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+from timing import print_table
+
 # Without the teacher there are no unlabelled clips, so a batch of 36 has the same labelled ones as the others' 48.
 RUNS = {
     "crnn": {"model": "crnn"},
@@ -144,13 +146,15 @@ def main():
         outcomes = pool.map(lambda name: launch(name, options, deadline), options.only)
         results = {name: result for name, result in zip(options.only, outcomes, strict=True) if result}
     header = ["Model", "Parameters", "kB", "Steps", *COLUMNS.values(), "Real clips named right", "Fold 4 PSDS1 + PSDS2"]
-    print("Synthetic soundscapes of ESC-10 fold 5\n\n|", " | ".join(header), "|\n|" + "---|" * len(header))
+    rows = []
     merit = {name: result["validation"]["psds1"] + result["validation"]["psds2"] for name, result in results.items()}
     for name, result in results.items():
         steps = f"{result['steps']:,}" + " (out of time)" * result["cut_short"]
         scores = [f"{result['test'][key]:.3f}" for key in COLUMNS]
         size = [f"{result['parameters']:,}", f"{result['bytes'] / 1000:.0f}"]
-        print("|", " | ".join([name, *size, steps, *scores, result["real_clips"], f"{merit[name]:.3f}"]), "|")
+        rows.append([name, *size, steps, *scores, result["real_clips"], f"{merit[name]:.3f}"])
+    print("Synthetic soundscapes of ESC-10 fold 5\n")
+    print_table(header, rows)
     if merit:
         print(f"\nBest on fold 4: {options.output / max(merit, key=merit.get) / 'model'}")
     return len(results) < len(options.only)

@@ -90,7 +90,9 @@ def check_times(clip: Clip, seconds: float) -> None:
 def _subset_folders(root: Path) -> dict[Subset, Path]:
     """The folders of a divided data set with annotations in it. Without any, "train" may be a class."""
     named = {path.name.lower(): path for path in root.glob("*") if path.is_dir()}
-    found = {subset: named[name] for subset, names in SUBSET_FOLDERS.items() for name in names if name in named}
+    found: dict[Subset, Path] = {
+        subset: named[name] for subset, names in SUBSET_FOLDERS.items() for name in names if name in named
+    }
     return found if len(found) > 1 and "train" in found and _from_path(found["train"]) else {}
 
 

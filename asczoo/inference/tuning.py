@@ -59,4 +59,4 @@ def choose_decoding(
 
 
 def _f1(found: np.ndarray, present: np.ndarray) -> float:
-    return 2 * np.count_nonzero(found & present) / max(np.count_nonzero(found) + np.count_nonzero(present), 1)
+    return 2 * int((found & present).sum()) / max(int(found.sum() + present.sum()), 1)

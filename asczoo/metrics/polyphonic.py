@@ -221,12 +221,12 @@ def _read(source: EventSource) -> EventTable:
     """Parsing takes most of the time, and the same files are usually scored twice: for PSDS1 and for PSDS2."""
     if isinstance(source, str | PathLike):
         with suppress(OSError):  # read_events names the cause
-            return _parsed(source, hash(Path(source).read_bytes()))
+            return _parsed(Path(source), hash(Path(source).read_bytes()))
     return read_events(source)
 
 
 @lru_cache(maxsize=128)
-def _parsed(path: str | PathLike[str], content: int) -> EventTable:
+def _parsed(path: Path, content: int) -> EventTable:
     return read_events(path)
 
 

@@ -13,6 +13,7 @@ from asczoo.event_tables import read_events, write_dcase
 from asczoo.events import Event
 from asczoo.inference.events import Decoding
 from asczoo.inference.prediction import Prediction
+from asczoo.inference.scoring import Scorer
 from asczoo.inference.tuning import choose_decoding
 from asczoo.model import AudioModel
 from asczoo.training.evaluation import TextTable, clip_names, predict_clips, write_json
@@ -84,10 +85,12 @@ class DetectionEvaluation:
         write_dcase(Path(folder, "detections.tsv"), self.events)
 
 
-def evaluate_detector(model: AudioModel, data: ClipSource, progress: bool = True) -> DetectionEvaluation:
+def evaluate_detector(
+    model: AudioModel, data: ClipSource, progress: bool = True, scorer: Scorer | None = None
+) -> DetectionEvaluation:
     """`evaluate` for a detection model. `data` is anything `load_annotated` takes; its test part, if divided."""
     listed = load_annotated(data, "test")
-    clips, predictions = _predict(model, listed, progress)
+    clips, predictions = _predict(model, listed, progress, scorer)
     named = list(zip(clip_names(clips), clips, predictions, strict=True))
     events = {name: found.events for name, _, found in named}
     heard = [(clip_tags(clip) or set(), {event.label for event in found.events}) for _, clip, found in named]
@@ -129,14 +132,16 @@ def tune_decoding(model: AudioModel, data: ClipSource, progress: bool = True) ->
     return decoding
 
 
-def _predict(model: AudioModel, listed: Sequence[Clip], progress: bool) -> tuple[list[Clip], list[Prediction]]:
+def _predict(
+    model: AudioModel, listed: Sequence[Clip], progress: bool, scorer: Scorer | None = None
+) -> tuple[list[Clip], list[Prediction]]:
     """The annotated clips, and what the model finds in each."""
     if model.task != "detection":
         raise ModelError("this needs a detection model, and the one given is a classifier")
     clips = [clip for clip in listed if clip_tags(clip) is not None]
     if unknown := [label for label in required_labels(clips) if label not in model.labels]:
         raise DataError(f"The data has the class {unknown[0]!r}; the model knows only {', '.join(model.labels)}.")
-    predictions = list(predict_clips(model, clips, progress))
+    predictions = list(predict_clips(model, clips, progress, scorer))
     for clip, found in zip(clips, predictions, strict=True):
         check_times(clip, found.duration)
     return clips, predictions

@@ -1,11 +1,12 @@
 import math
 from collections import Counter
+from dataclasses import replace
 
 import pytest
 import torch
 
 from asczoo import Clip
-from asczoo.augment import Augmentation, Batch, augmented_features
+from asczoo.augment import Augmentation, Batch, FilterAugment, TimeMask, augmented_features
 from asczoo.blocks import Detection
 from asczoo.errors import TrainingError
 from asczoo.training import MeanTeacher, MixedBatches, Step
@@ -80,3 +81,16 @@ def test_a_long_recording_counts_for_its_length():
 def test_batches_without_labels_are_refused():
     with pytest.raises(TrainingError, match="no labelled clip"):
         MixedBatches(CLIPS, (0, 0, 1))
+
+
+def test_a_step_never_reads_a_value_on_the_host():
+    """A CUDA graph could not replay it. Meta tensors have no values, so any read fails."""
+    model = small_detector()
+    term = MeanTeacher(model, noise=FilterAugment("linear")).to("meta")
+    with torch.device("meta"):
+        batch = Batch(torch.empty(4, 1, 16, 41), torch.empty(4, 2), frame_targets=torch.empty(4, 41, 2))
+        number = torch.empty(())
+    batch = FilterAugment().on_batch(TimeMask().on_batch(batch))
+    step = Step(model.to("meta"), replace(batch, mel=batch.signal), model.network(batch.signal), number, 100)
+    assert term(step).is_meta
+    term.after_step(step)
