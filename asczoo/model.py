@@ -117,7 +117,9 @@ class AudioModel(nn.Module):
         with torch.autocast(waveform.device.type, enabled=False):
             features = self.frontend(waveform.float())
         floats = (weight.dtype for weight in self.network.parameters() if weight.is_floating_point())
-        return (features.unsqueeze(1) if features.ndim == 3 else features).to(next(floats, torch.float32))
+        # A quantized model stores some weights in fp16, but computes in fp32.
+        dtype = torch.float32 if self.quantization else next(floats, torch.float32)
+        return (features.unsqueeze(1) if features.ndim == 3 else features).to(dtype)
 
     def embed(self, waveform: Tensor) -> Tensor:
         """(batch, samples) -> what the head sees, pooled to (batch, features)."""

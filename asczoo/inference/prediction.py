@@ -12,9 +12,9 @@ from asczoo.inference.events import Decoding, stitch
 from asczoo.model import AudioModel
 
 # A window whose deviation is under this holds nothing at all, not even the last bit of a 16-bit recording.
-_SILENCE = 1e-7
+SILENCE = 1e-7
 # A window this far (40 dB) under the loud part of its recording is a pause and says nothing about the class.
-_PAUSE_RATIO = 0.01
+PAUSE_RATIO = 0.01
 # A detector's windows overlap by a quarter, so that every moment is heard with some context on both sides.
 _DETECTION_HOP = 0.75
 
@@ -104,7 +104,7 @@ class Tally:
         levels = windows.samples.std(axis=1)
         self._starts += windows.starts
         self._levels.append(levels)
-        silent = levels[:, None] < _SILENCE
+        silent = levels[:, None] < SILENCE
         in_silence = 1 / clip_scores.shape[1] if frame_scores is None else 0
         self._scores.append(np.where(silent, np.float32(in_silence), clip_scores))
         if frame_scores is not None:
@@ -128,7 +128,7 @@ class Tally:
             scores=dict(zip(model.labels, pooled.tolist(), strict=True)),
             label_set=model.card.label_set or f"the model's {len(model.labels)} labels",
             duration=self.windower.length / model.sample_rate,
-            silent=bool(levels.max() < _SILENCE),
+            silent=bool(levels.max() < SILENCE),
             events=events,
             window_times=np.stack([starts, ends], axis=1) / model.sample_rate,
             window_scores=scores,
@@ -139,7 +139,7 @@ class Tally:
 
 def _sounding(levels: np.ndarray) -> np.ndarray:
     """Which windows are not pauses. The reference is the 90th percentile, so one bang cannot mute a long scene."""
-    heard = np.sort(levels[levels >= _SILENCE])
+    heard = np.sort(levels[levels >= SILENCE])
     if not len(heard):
         return np.ones(len(levels), bool)
-    return levels >= max(_SILENCE, _PAUSE_RATIO * heard[len(heard) * 9 // 10])
+    return levels >= max(SILENCE, PAUSE_RATIO * heard[len(heard) * 9 // 10])
