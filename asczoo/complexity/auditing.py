@@ -81,7 +81,7 @@ def audit(
         peak_activation_bytes=peak_activation_bytes(measurement.recording, WIDTHS.get(precision or "")),
         statistics_bytes=sum(item.bytes for item in items if item.role == "statistic"),
         other_buffer_bytes=sum(item.bytes for item in items if item.role == "other"),
-        buffer_weights=sum(item.count for item in items if item.role == "constant"),
+        buffer_weights=sum(item.values for item in items if item.role == "constant"),
         is_int8=is_int8,
         uncounted=measurement.uncounted,
         frontend=heard.cost if heard else None,
@@ -135,7 +135,7 @@ def _through_frontend(model: Any, waveform: Tensor) -> _Audio:
         macs=sum(step.macs for step in recording.steps),
         transforms=dict(recording.transforms),
         transform_flops=round(sum(2.5 * n * math.log2(n) * count for n, count in recording.transforms.items())),
-        params=sum(item.count for item in measurement.inventory.items if item.role == "parameter"),
+        params=sum(item.values for item in measurement.inventory.items if item.role == "parameter"),
         peak_activation_bytes=peak_activation_bytes(recording),
         uncounted=tuple(item for item in measurement.uncounted if "::_fft_" not in item),
     )

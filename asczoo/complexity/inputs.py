@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from math import prod
+from operator import attrgetter
 from typing import Any
 
 import torch
@@ -64,6 +65,8 @@ def random_inputs(network: nn.Module, input_shape: Shape | Sequence[Shape]) -> t
             raise ModelError(f"input_shape is {input_shape!r}; give positive sizes, batch included: (1, 1, 256, 65)")
         if prod(shape) > MAX_INPUT_ELEMENTS:
             raise ModelError(f"an input of shape {tuple(shape)} is over the limit of {MAX_INPUT_ELEMENTS:,} values")
-    like = next((t for t in (*network.parameters(), *network.buffers()) if t.is_floating_point()), torch.empty(0))
+    # Read as attributes, quantized weights come in the precision that they are computed in.
+    weights = (attrgetter(name)(network) for name, _ in (*network.named_parameters(), *network.named_buffers()))
+    like = next((weight for weight in weights if weight.is_floating_point()), torch.empty(0))
     generator = torch.Generator().manual_seed(0)
     return tuple(torch.randn(shape, generator=generator, device="cpu").to(like.device, like.dtype) for shape in shapes)

@@ -35,8 +35,8 @@ class Measurement:
 
     def is_int8(self, precision: str | None = None) -> bool:
         """Whether no kernel or weight matrix takes more than a byte a value. `quantize` reaches parameters only."""
-        parameters = [parameter for parameter in self.network.parameters() if not nn.parameter.is_lazy(parameter)]
-        reached = set(map(self.recording.value, parameters)) if precision == "int8" else set()
+        parameters = self.network.parameters() if precision == "int8" else ()
+        reached = {self.recording.value(tensor) for tensor in parameters if not nn.parameter.is_lazy(tensor)}
         return all(is_narrow or value in reached for value, is_narrow in self.inventory.kernels.items())
 
     @property
@@ -56,7 +56,7 @@ class Measurement:
             items = [item for item in items if not item.is_registered]  # the rest stays as it is
         for item in items:
             is_cast = precision in ("fp32", "fp16") and item.is_float and not item.is_packed and item.role != "scale"
-            sizes[item.layer] += item.count * WIDTHS[str(precision)] if is_cast else item.bytes
+            sizes[item.layer] += item.values * WIDTHS[str(precision)] if is_cast else item.bytes
         return sizes
 
     def layers(self, precision: str | None) -> tuple[Layer, ...]:
@@ -70,8 +70,8 @@ class Measurement:
                 macs[name] += step.macs
                 shapes.setdefault(name, step.shape)
         for item in self.inventory.items:
-            params[item.layer] += item.count if item.role == "parameter" else 0
-        sizes, modules = self.sizes(precision), dict(self.network.named_modules())
+            params[item.layer] += item.values if item.role == "parameter" else 0
+        sizes, modules = self.sizes(precision), self.inventory.modules
         return tuple(
             Layer(name, _kind(modules[name]), shapes.get(name, ()), macs[name], params[name], sizes[name])
             for name in dict.fromkeys([*macs, *params, *sizes])

@@ -13,7 +13,7 @@ from torch import Tensor
 from asczoo.complexity.tensors import unpack
 
 
-@dataclass(frozen=True)
+@dataclass
 class Call:
     """One call of an operator: its arguments by schema name, in order, and its first result."""
 
@@ -60,6 +60,12 @@ def _convolution(call: Call) -> int:
 
 def _packed_sum_convolution(call: Call) -> int:
     return call.outputs * prod(unpack(call.arguments["packed_weight"])[0].shape[1:])
+
+
+def _weighted_bags(call: Call) -> int:
+    """With weights, this is a sparse matrix times the table. Without, it only adds."""
+    weights = call.arguments.get("per_sample_weights")
+    return 0 if weights is None else weights.numel() * call.output.shape[-1]
 
 
 def _bilinear(call: Call) -> int:
@@ -112,6 +118,7 @@ _FORMULAS: dict[str, Callable[[Call], int | None]] = {
     r"aten::addbmm_?": lambda call: _added_product(call) * call.operand(1)[0],
     r"aten::(outer|ger|kron|addr_?)": lambda call: call.outputs,
     r"aten::linalg_vecdot": lambda call: prod(torch.broadcast_shapes(call.operand(0), call.operand(1))),
+    r"aten::_?embedding_bag(_forward_only)?|quantized::embedding_bag_(byte|[24]bit)(_rowwise_offsets)?": _weighted_bags,
     r"aten::bilinear": _bilinear,
     r"aten::_trilinear": _trilinear,
     r"aten::(conv(_transpose)?[123]d|_?convolution|(mkldnn|cudnn)_convolution(_transpose|_relu|_add_relu)?)": (
@@ -137,7 +144,7 @@ _CLEARED = re.compile(
     r"upsample|prepack|unpack|reorder|flatten_weight|cell_params|_thnn_fused|linalg_(vector_norm|cross|check_errors)"
 )
 # Composite operators that are better seen whole: their parts would hide which tensors are weights.
-_WHOLE = re.compile(r"aten::((batch|layer|group|instance|rms)_norm|prelu|embedding_bag|max_pool[123]d|dropout)")
+_WHOLE = re.compile(r"aten::((batch|layer|group|instance|rms)_norm|prelu|max_pool[123]d|dropout)")
 _COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
 
 

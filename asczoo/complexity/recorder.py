@@ -25,7 +25,7 @@ _NOT_AN_OPERAND = re.compile(r"mask|attn_bias|^[hc]x_?$|batch_sizes")
 _READS_ONLY_THE_SHAPE = re.compile(r"aten::(\w+_like|new_\w+|sym_\w+|is_\w+)")
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, slots=True)
 class Value:
     """One block of memory, shared by a tensor and its views."""
 
@@ -38,7 +38,7 @@ class Value:
     blank: bool = False  # allocated, and not yet written by any operator
 
 
-@dataclass
+@dataclass(slots=True)
 class Step:
     """One operator call that is more than a view."""
 

@@ -72,6 +72,7 @@ class _Snapshot:
     def __init__(self, network: nn.Module) -> None:
         self.classes: list[tuple[nn.Module, type]] = []
         self.containers: list[tuple[Any, Any]] = []
+        self.empty: list[Any] = []
         self.scripted: list[tuple[Any, dict[str, Any]]] = []
         self.tensors: list[tuple[Tensor, type, bool, Tensor, Tensor | None]] = []
         self.generators: list[tuple[torch.Generator, Tensor]] = []
@@ -81,8 +82,12 @@ class _Snapshot:
             if isinstance(module, torch.jit.ScriptModule):
                 self.scripted.append((module._c, values))
             held = [value for value in values.values() if type(value) not in PLAIN_TYPES]
-            containers = [value for value in (vars(module), *vars(module).values()) if isinstance(value, _CONTAINERS)]
-            self.containers += [(value, value.copy() if value else ()) for value in containers]
+            for value in (vars(module), *vars(module).values()):
+                if isinstance(value, _CONTAINERS):
+                    if value:
+                        self.containers.append((value, value.copy()))
+                    else:
+                        self.empty.append(value)  # most are, and this spares the garbage collector
             for value in held:
                 if isinstance(value, Tensor):
                     data = value.data
@@ -96,10 +101,11 @@ class _Snapshot:
         for module, kind in self.classes:
             if type(module) is not kind:
                 module.__class__ = kind
+        for container in filter(None, self.empty):
+            container.clear()
         for container, contents in self.containers:
-            if container or contents:
-                container.clear()
-                (container.update if isinstance(container, dict | set) else container.extend)(contents)
+            container.clear()
+            (container.update if isinstance(container, (dict, set)) else container.extend)(contents)
         for script, values in self.scripted:
             for name, value in values.items():
                 if isinstance(value, Tensor | bool | int | float | list | dict):

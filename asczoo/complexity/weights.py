@@ -2,8 +2,8 @@
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import Any, Literal
+from functools import lru_cache
+from typing import Any, Literal, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -21,13 +21,12 @@ _VALUES_PER_BYTE = {torch.quint4x2: 2, torch.quint2x4: 4}
 _AFFINE_BYTES = 8  # an fp32 scale and an int32 zero point, as torch's quantized kernels hold them
 
 
-@dataclass(frozen=True)
-class Stored:
+class Stored(NamedTuple):
     """A stored tensor. A "constant" is a buffer or plain tensor that is used as a weight."""
 
     layer: str
     role: Role
-    count: int
+    values: int
     bytes: int
     is_float: bool = False
     is_packed: bool = False
@@ -52,7 +51,8 @@ class Inventory:
         self.kernels = {value: value.dtype.itemsize == 1 for value in self._kernels if value.constant is not None}
         self._seen: dict[Value, list[Tensor]] = {}
 
-        modules = [(layer_name(path), module, attributes(module)) for path, module in network.named_modules()]
+        self.modules = dict(network.named_modules())
+        modules = [(layer_name(path), module, attributes(module)) for path, module in self.modules.items()]
         parameters = [
             (layer, parameter)
             for layer, module, _ in modules
@@ -145,6 +145,7 @@ class Inventory:
             self.items.append(Stored(layer, "scale", 2 * scales, _AFFINE_BYTES * scales))
 
 
+@lru_cache(maxsize=4096)
 def layer_name(path: str) -> str:
     """The layer that a module belongs to: helpers that only hold another module's weights get no name of their own."""
     return _HOLDER.sub("", path)

@@ -109,6 +109,14 @@ add(
     einsum_ellipsis=operation(lambda a, b: torch.einsum("...i,ij", a, b), (2, 3, 4), (4, 5), macs=120),
     einsum_of_one=operation(lambda a, b: torch.einsum("bik,bkj->bij", a, b), (2, 3, 1), (2, 1, 5), macs=30),
     einsum_element_wise=operation(lambda a, b: torch.einsum("bct,c->bct", a, b), (2, 3, 4), (3,), macs=0),
+    weighted_bags=operation(
+        lambda table, weights: F.embedding_bag(
+            torch.ones_like(weights).long(), table, mode="sum", per_sample_weights=weights
+        ),
+        (9, 5),
+        (2, 3),
+        macs=6 * 5,
+    ),
     vmapped=operation(torch.vmap(torch.mv), (5, 3, 4), (5, 4), macs=60),
     norms_only=layer(
         lambda: nn.Sequential(nn.BatchNorm2d(4), nn.GroupNorm(2, 4), nn.PReLU(), nn.Upsample(None, 2, "bilinear")),

@@ -62,6 +62,10 @@ def test_input_shapes():
     assert audit(nn.Bilinear(3, 4, 1), input_shape=[(2, 3), (2, 4)]).macs == 32
 
 
+def test_input_shape_on_a_lazy_module():
+    assert audit(nn.LazyLinear(2), input_shape=(1, 5)).params == 12
+
+
 def test_meta_device():
     report = audit(small_cnn().to("meta"), input_shape=CNN_INPUT)
     assert (report.macs, report.params) == (CNN_MACS, CNN_PARAMS)
