@@ -7,6 +7,7 @@ from functools import cache
 from math import prod
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -117,7 +118,7 @@ _FORMULAS: dict[str, Callable[[Call], int | None]] = {
     r"aten::(addmm|addmv|baddbmm|_addmm_activation|_sparse_addmm|sspaddmm)_?": _added_product,
     r"aten::addbmm_?": lambda call: _added_product(call) * call.operand(1)[0],
     r"aten::(outer|ger|kron|addr_?)": lambda call: call.outputs,
-    r"aten::linalg_vecdot": lambda call: prod(torch.broadcast_shapes(call.operand(0), call.operand(1))),
+    r"aten::linalg_vecdot": lambda call: prod(np.broadcast_shapes(call.operand(0), call.operand(1))),
     r"aten::_?embedding_bag(_forward_only)?|quantized::embedding_bag_(byte|[24]bit)(_rowwise_offsets)?": _weighted_bags,
     r"aten::bilinear": _bilinear,
     r"aten::_trilinear": _trilinear,
