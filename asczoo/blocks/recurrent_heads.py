@@ -26,6 +26,8 @@ class CRNNHead(Head):
 
     def reset(self, classes: int) -> None:
         self.scores = nn.Linear(2 * self.recurrent.hidden_size, classes)
+        # Most classes are absent most of the time. Starting from that, a network learns far sooner.
+        nn.init.constant_(self.scores.bias, -2.0)
         self.pooling = nn.Linear(2 * self.recurrent.hidden_size, classes)
 
     def encode(self, sequence: Tensor) -> Tensor:

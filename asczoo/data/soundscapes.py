@@ -77,7 +77,7 @@ def mix_soundscapes(
         if random.random() < 0.7:
             bed = _loop(beds[random.integers(len(beds))], end, random)
             mix[:end] = bed * (10 ** (-random.uniform(*snr) / 20) / max(float(bed.std()), 1e-9))
-        for _ in range(random.integers(1, max_sounds + 1) if random.random() < 0.95 else 0):
+        for _ in range(random.integers(1, max_sounds + 1) if random.random() < 0.9 else 0):
             label = labels[random.integers(len(labels))]
             source = sources[label][random.integers(len(sources[label]))]
             events += _add(mix[:end], source, label, sample_rate, random)

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from asczoo.audio import Samples, Windower, Windows
+from asczoo.errors import ModelError
 from asczoo.events import Event, FrameScores
 from asczoo.inference.events import Decoding, stitch
 from asczoo.model import AudioModel
@@ -21,12 +22,16 @@ _DETECTION_HOP = 0.75
 
 @dataclass(frozen=True)
 class Segment:
-    """One window of a recording: its times in seconds, its best label and every label's probability."""
+    """One window of a recording: its times in seconds, its best label and every label's probability.
+
+    If it is `silent`, digital silence, its scores are all equal and its label means nothing.
+    """
 
     start: float
     end: float
     label: str
     scores: dict[str, float]
+    silent: bool
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,6 +47,7 @@ class Prediction:
         events: The sounds that a detection model found, by onset; empty from a classifier.
         window_times: Start and end of each window in seconds, (windows, 2).
         window_scores: Each window's probabilities, (windows, classes).
+        window_silent: Whether each window is digital silence, (windows,).
         frames: A detector's frame scores over the whole recording, before filters and thresholds.
         clip_frames: Its window scores spread over the same frames, for `Decoding.clip_events`.
     """
@@ -53,6 +59,7 @@ class Prediction:
     events: list[Event]
     window_times: np.ndarray = field(repr=False)
     window_scores: np.ndarray = field(repr=False)
+    window_silent: np.ndarray = field(repr=False)
     frames: FrameScores | None = field(default=None, repr=False)
     clip_frames: FrameScores | None = field(default=None, repr=False)
 
@@ -68,21 +75,17 @@ class Prediction:
     @cached_property
     def timeline(self) -> list[Segment]:
         """The scores of each window, in order."""
-        labels = list(self.scores)
-        return [
-            Segment(start, end, labels[row.argmax()], dict(zip(labels, row.tolist(), strict=True)))
-            for (start, end), row in zip(self.window_times.tolist(), self.window_scores, strict=True)
-        ]
+        return _segments(list(self.scores), self.window_times, self.window_scores, self.window_silent)
 
     def to_dict(self) -> dict[str, Any]:
-        """Everything as JSON values."""
+        """Everything as JSON values. Digital silence has the label None."""
         return {
-            "label": self.label,
+            "label": None if self.silent else self.label,
             "label_set": self.label_set,
             "scores": self.scores,
             "duration": self.duration,
             "silent": self.silent,
-            "timeline": [vars(segment) for segment in self.timeline],
+            "timeline": [vars(segment) | ({"label": None} if segment.silent else {}) for segment in self.timeline],
             "events": [vars(event) for event in self.events],
         }
 
@@ -91,7 +94,7 @@ class Tally:
     """One recording on its way through a model: `windower` cuts it, `add` takes the scores and `finish` pools them."""
 
     def __init__(self, model: AudioModel) -> None:
-        self.model = model
+        self.model, self.labels = model, list(model.labels)
         hop = _DETECTION_HOP if model.task == "detection" else 1
         self.windower = Windower(model.clip_samples, round(hop * model.clip_samples))
         self._starts: list[int] = []
@@ -99,9 +102,18 @@ class Tally:
         self._scores: list[np.ndarray] = []
         self._frames: list[np.ndarray] = []
 
+    @property
+    def windows(self) -> int:
+        """How many were added."""
+        return len(self._starts)
+
     def add(self, windows: Windows, clip_scores: Samples, frame_scores: Samples | None) -> None:
         """Take the next windows' `clip_scores` (windows, classes) and `frame_scores` (windows, frames, classes)."""
-        levels = windows.samples.std(axis=1)
+        if self.model.labels != self.labels:
+            raise ModelError("the model's labels changed in the middle of a recording")
+        if not np.isfinite(clip_scores).all():
+            raise ModelError("the model gives NaN scores: its weights are broken, or overflow at their precision")
+        levels = _deviations(windows.samples)
         self._starts += windows.starts
         self._levels.append(levels)
         silent = levels[:, None] < SILENCE
@@ -110,31 +122,58 @@ class Tally:
         if frame_scores is not None:
             self._frames.append(frame_scores * ~silent[:, None])
 
+    def latest(self) -> list[Segment]:
+        """The windows of the last `add`."""
+        scores = self._scores[-1]
+        times = self._spans(self._starts[-len(scores) :]) / self.model.sample_rate
+        return _segments(self.labels, times, scores, self._levels[-1] < SILENCE)
+
     def finish(self) -> Prediction:
         """The prediction for all that was added."""
         model, levels, scores = self.model, np.concatenate(self._levels), np.concatenate(self._scores)
-        starts = np.array(self._starts)
-        ends = np.minimum(starts + model.clip_samples, self.windower.length)
+        spans, silent = self._spans(self._starts), levels < SILENCE
+        starts, length = spans[:, 0], int(spans[-1, 1])
         if self._frames:
             windows = np.concatenate(self._frames)
-            frames = stitch(model, windows, starts, self.windower.length)
-            clip_frames = stitch(model, np.broadcast_to(scores[:, None], windows.shape), starts, self.windower.length)
+            frames = stitch(model, windows, starts, length)
+            clip_frames = stitch(model, np.broadcast_to(scores[:, None], windows.shape), starts, length)
             pooled, events = scores.max(axis=0), Decoding.of(model).events(frames)
+        elif len(scores) == 1:
+            pooled, events, frames, clip_frames = scores[0], [], None, None
         else:
             # Each window counts for the samples that it is the first to cover, so a short tail cannot swing the result.
-            weights = np.diff(ends, prepend=0) * _sounding(levels)
+            weights = np.diff(spans[:, 1], prepend=0) * _sounding(levels)
             pooled, events, frames, clip_frames = weights @ scores / weights.sum(), [], None, None
         return Prediction(
-            scores=dict(zip(model.labels, pooled.tolist(), strict=True)),
+            scores=dict(zip(self.labels, pooled.tolist(), strict=True)),
             label_set=model.card.label_set or f"the model's {len(model.labels)} labels",
-            duration=self.windower.length / model.sample_rate,
-            silent=bool(levels.max() < SILENCE),
+            duration=length / model.sample_rate,
+            silent=bool(silent.all()),
             events=events,
-            window_times=np.stack([starts, ends], axis=1) / model.sample_rate,
+            window_times=spans / model.sample_rate,
             window_scores=scores,
+            window_silent=silent,
             frames=frames,
             clip_frames=clip_frames,
         )
+
+    def _spans(self, starts: list[int]) -> np.ndarray:
+        """The start and the end of each window in samples, (windows, 2)."""
+        return np.array([(start, min(start + self.windower.size, self.windower.length)) for start in starts])
+
+
+def _segments(labels: list[str], times: np.ndarray, scores: np.ndarray, silent: np.ndarray) -> list[Segment]:
+    return [
+        Segment(start, end, labels[row.argmax()], dict(zip(labels, row.tolist(), strict=True)), is_silent)
+        for (start, end), row, is_silent in zip(times.tolist(), scores, silent.tolist(), strict=True)
+    ]
+
+
+def _deviations(windows: Samples) -> np.ndarray:
+    """`windows.std(axis=1)` in a third of the time. Measured from the first sample, a constant gives exactly zero."""
+    offsets, size = windows - windows[:, :1], windows.shape[1]
+    variances = np.einsum("ws,ws->w", offsets, offsets) / size - (np.einsum("ws->w", offsets) / size) ** 2
+    return np.sqrt(np.maximum(variances, 0))
 
 
 def _sounding(levels: np.ndarray) -> np.ndarray:

@@ -141,12 +141,12 @@ def train_detector(model: AudioModel, data: Subsets, settings: DetectorSettings,
             averaged.network.load_state_dict(teacher.teacher.state_dict())
             if validate(averaged)[settings.monitor] > max(row.get(settings.monitor, 0) for row in history.rows):
                 model.load_state_dict(averaged.state_dict())
-        report_detector(model, data, history.rows, settings.progress)
+        _report(model, data, history.rows, settings.progress)
     finally:
         model.to(home)
 
 
-def report_detector(model: AudioModel, data: Subsets, history: list[dict[str, float]], progress: bool = True) -> None:
+def _report(model: AudioModel, data: Subsets, history: list[dict[str, float]], progress: bool) -> None:
     """Tune the decoding on the validation clips, then score the model and fill in its `report` and card."""
     earlier = f" Before that: {model.card.data}" if model.card.data else ""
     model.card.data, model.card.scores = f"{len(data.training):,} clips of {len(model.labels)} classes.{earlier}", {}

@@ -3,7 +3,7 @@
 import os
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from asczoo.data import Clip, ClipSource, ListedClips, esc50, event_labels, load_clips, mix_soundscapes, split_clips
 from asczoo.data.annotations import clip_tags
@@ -32,6 +32,10 @@ class CRNNSettings(DetectorSettings, ModelSettings):
     dropout: float | None = None
     held_out: float = 0.1
 
+    def factory_arguments(self) -> dict[str, Any]:
+        """What the model's factory gets beside its width, rate and window."""
+        return {} if self.dropout is None else {"dropout": self.dropout}
+
 
 @dataclass(frozen=True)
 class FlcamSettings(CRNNSettings):
@@ -51,31 +55,46 @@ class MhaSettings(FlcamSettings):
 
 @dataclass(frozen=True)
 class SoundscapeSettings(FlcamSettings):
-    """A short run of a network that is under 1 MB.
+    """A network under 1 MB, with a light front end, that trains in minutes on one CPU core.
 
     Attributes:
-        soundscapes: How many strongly labelled, weakly labelled and unlabelled ones to train on. Each takes 640 kB.
+        soundscapes: How many strongly labelled, weakly labelled and unlabelled ones to train on. They stay in memory.
         held_out_soundscapes: How many to validate on, and as many to test on.
+        max_sounds: The most foregrounds in one.
+        mels: Of the front end, which keeps the 60 dB under each window's peak.
+        hop_seconds: Its hop. A frame of scores is four times as long.
     """
 
     model: str = "crnn"
     width: int | None = 7
-    dropout: float | None = 0.1
-    steps: int | None = 2_000
+    dropout: float | None = 0.0
+    clip_seconds: float | None = 4.0
+    steps: int | None = 4_500
+    batch_size: int = 16
     optimizer: Literal["adamw", "adam", "sgd"] = "adamw"
-    learning_rate: float = 0.004
+    learning_rate: float = 0.0025
     weight_decay: float = 0.05
     max_gradient_norm: float | None = 1.0
     schedule: Literal["cosine", "constant", "step", "ramp"] = "cosine"
     warmup: float = 0.05
-    validate_every: int = 4
+    validate_every: int = 3
     patience: int | None = None
     shares: tuple[float, ...] = (2, 1, 1)
     time_mask_probability: float = 0.3
     norm_momentum: float | None = 0.05
     held_out: float = 0.2
-    soundscapes: tuple[int, ...] = (3_000, 1_500, 1_500)
-    held_out_soundscapes: int = 600
+    soundscapes: tuple[int, ...] = (5_000, 2_000, 2_000)
+    held_out_soundscapes: int = 1_000
+    max_sounds: int = 3
+    mels: int = 32
+    hop_seconds: float = 0.025
+
+    def factory_arguments(self) -> dict[str, Any]:
+        hop = round(self.hop_seconds * (self.sample_rate or 16_000))
+        sizes = {"mels": self.mels, "hop_size": hop, "window_size": round(1.28 * hop)}
+        # Scaling by the range, as the reports do, lets digital silence squeeze everything else together.
+        levels = {"relative": True, "limits": [-60.0, 0.0], "shift": 30.0, "scale": 1 / 30, "normalize": None}
+        return super().factory_arguments() | {"frontend": sizes | levels}
 
 
 @recipe
@@ -105,14 +124,13 @@ def soundscapes(data: ClipSource, settings: SoundscapeSettings, folder: Path) ->
     subsets = soundscape_subsets(data, settings)
     model = new_detector(settings, subsets)
     train_detector(model, subsets, settings, folder / "final")
-    describe_soundscapes(model, data)
+    _describe(model, data)
     return model.cpu()
 
 
 def new_detector(settings: CRNNSettings, subsets: Subsets) -> AudioModel:
     """The model that the settings name, with a head for the training clips' classes."""
-    arguments = {} if settings.dropout is None else {"dropout": settings.dropout}
-    return new_model(settings, event_labels(subsets.training), "detection", arguments)
+    return new_model(settings, event_labels(subsets.training), "detection", settings.factory_arguments())
 
 
 def soundscape_subsets(data: ClipSource, settings: SoundscapeSettings) -> Subsets:
@@ -127,8 +145,10 @@ def soundscape_subsets(data: ClipSource, settings: SoundscapeSettings) -> Subset
 
     def mix(part: int, count: int) -> list[Clip]:
         seconds, rate = settings.clip_seconds or 10.0, settings.sample_rate or 16_000
+        if not sources[part]:
+            return []
         seed = 3 * settings.seed + part
-        return mix_soundscapes(sources[part], count, None, seconds, rate, seed=seed) if sources[part] else []
+        return mix_soundscapes(sources[part], count, None, seconds, rate, settings.max_sounds, seed=seed)
 
     strong, weak, _ = settings.soundscapes
     clips = mix(0, sum(settings.soundscapes))
@@ -138,7 +158,7 @@ def soundscape_subsets(data: ClipSource, settings: SoundscapeSettings) -> Subset
     return Subsets(ListedClips(clips[:strong] + tagged + unlabelled), *held)
 
 
-def describe_soundscapes(model: AudioModel, data: ClipSource) -> None:
+def _describe(model: AudioModel, data: ClipSource) -> None:
     """Say on the model's card that its data and its scores are synthetic."""
     card = model.card
     card.notes = "Trained and scored on synthetic soundscapes; expect less on real recordings."
