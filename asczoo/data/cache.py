@@ -18,9 +18,10 @@ from asczoo.progress import progress_bar
 # An interrupted run loses one shard at most, and TAU needs 57 open maps rather than 230,350.
 _SHARD_FILES = 4096
 _SHARD_SOURCE_BYTES = 512 << 20
-# Threads were slower than none, as the decoder holds the interpreter lock. Processes scale, but take seconds to start.
+# Threads were slower than none, as the decoder holds the interpreter lock. Processes scale, but are slow to start.
 _TRIAL_SECONDS = 0.5
-_SECONDS_WORTH_PROCESSES = 6.0
+_SECONDS_WORTH_PROCESSES = 3.0
+_MAX_PROCESSES = 32  # more would only wait for the one that writes
 
 
 def decode_clips(
@@ -117,7 +118,7 @@ def _load_all(keys: list[Stamp], others: int, sample_rate: int, resampler: str) 
             import joblib
 
             tasks = (joblib.delayed(_load)(path, sample_rate, resampler) for path, *_ in keys[done:])
-            yield from joblib.Parallel(-1, return_as="generator")(tasks)
+            yield from joblib.Parallel(min(joblib.cpu_count(), _MAX_PROCESSES), return_as="generator")(tasks)
             return
         yield _load(key[0], sample_rate, resampler)
 

@@ -8,12 +8,14 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 
 from asczoo.data import Clip, ClipSource, decode_clips, load_clips
 from asczoo.errors import DataError, ModelError
 from asczoo.files import atomic_file
+from asczoo.inference.engine import SECONDS_WORTH_CONVERTING, USEFUL_THREADS, Engine
 from asczoo.inference.prediction import Prediction
-from asczoo.inference.scoring import batch_size, module_scorer, score_streams
+from asczoo.inference.scoring import Scorer, module_scorer, score_streams
 from asczoo.metrics.classification import ClassificationScores, classification_scores, label_indices
 from asczoo.model import AudioModel, evaluating
 from asczoo.progress import progress_bar
@@ -91,13 +93,14 @@ class Report(Evaluation):
         plot_curves(self.history, Path(folder, "curves.png"))
 
 
-def evaluate(model: AudioModel, data: ClipSource, progress: bool = True) -> Any:
+def evaluate(model: AudioModel, data: ClipSource, progress: bool = True, scorer: Scorer | None = None) -> Any:
     """Score a model on labelled recordings. Each gets the same answer as from `predict`.
 
     Args:
         model: It runs in eval mode on its own device, and is left in the mode it had.
         data: Anything that `load_clips` takes; of a divided data set, the test part. Unlabelled clips are left out.
         progress: Whether to show progress bars in a terminal.
+        scorer: What scores each batch of windows in place of the module, such as its exported graph.
 
     Returns:
         An `Evaluation` for a classifier, a `DetectionEvaluation` for a detector.
@@ -107,11 +110,11 @@ def evaluate(model: AudioModel, data: ClipSource, progress: bool = True) -> Any:
     if model.task == "detection":
         from asczoo.training.detection_scores import evaluate_detector
 
-        return evaluate_detector(model, data, progress=progress)
+        return evaluate_detector(model, data, progress, scorer)
     clips = labelled(load_clips(data, "test"))
     truth = [str(clip.label) for clip in clips]
     label_indices(truth, model.labels)  # fail before the slow part
-    probabilities = score_clips(model, clips, progress)
+    probabilities = score_clips(model, clips, progress, scorer)
     devices, groups = [clip.device for clip in clips], [clip.group for clip in clips]
     scores = classification_scores(probabilities, truth, model.labels, devices, groups)
     return Evaluation(**vars(scores), names=clip_names(clips), truth=truth, probabilities=probabilities)
@@ -137,21 +140,35 @@ def attach_report(
     model.card.notes = " ".join(notes)
 
 
-def predict_clips(model: AudioModel, clips: Sequence[Clip], progress: bool = True) -> Iterator[Prediction]:
+def note_training_data(model: AudioModel, clips: Sequence[Clip]) -> None:
+    """Add a stage of training to the model's card, and drop the scores from before it."""
+    earlier = f" Before that: {model.card.data}" if model.card.data else ""
+    model.card.data, model.card.scores = f"{len(clips):,} clips of {len(model.labels)} classes.{earlier}", {}
+
+
+def predict_clips(
+    model: AudioModel, clips: Sequence[Clip], progress: bool = True, scorer: Scorer | None = None
+) -> Iterator[Prediction]:
     """What `predict` gives for each clip, from cached audio."""
+    recordings = decode_clips(clips, model.sample_rate, model.resampler, progress)
     streams = (
         (samples[start : start + _CHUNK_SAMPLES] for start in range(0, len(samples), _CHUNK_SAMPLES))
-        for samples in decode_clips(clips, model.sample_rate, model.resampler, progress)
+        for samples in recordings
     )
     with evaluating(model), progress_bar("Scoring", len(clips), progress) as advance:
-        for prediction in score_streams(model, module_scorer(model), streams, batch_size(model)):
+        short = sum(map(len, recordings)) < SECONDS_WORTH_CONVERTING * model.sample_rate
+        threads = 1 if scorer or short else min(torch.get_num_threads(), USEFUL_THREADS)
+        score = scorer or (module_scorer(model) if short else Engine(model, threads, lazy=False))
+        for prediction in score_streams(model, score, streams, threads):
             yield prediction
             advance()
 
 
-def score_clips(model: AudioModel, clips: Sequence[Clip], progress: bool = True) -> np.ndarray:
+def score_clips(
+    model: AudioModel, clips: Sequence[Clip], progress: bool = True, scorer: Scorer | None = None
+) -> np.ndarray:
     """The probabilities of `predict_clips`, (clips, classes)."""
-    rows = [list(prediction.scores.values()) for prediction in predict_clips(model, clips, progress)]
+    rows = [list(prediction.scores.values()) for prediction in predict_clips(model, clips, progress, scorer)]
     return np.reshape(rows, (len(clips), len(model.labels)))
 
 

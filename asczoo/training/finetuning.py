@@ -18,7 +18,7 @@ from asczoo.errors import DataError, ModelError, TrainingError
 from asczoo.metrics.classification import label_indices
 from asczoo.model import AudioModel, evaluating
 from asczoo.training.devices import choose_device, is_main_process
-from asczoo.training.evaluation import attach_report, evaluate, labelled, validator
+from asczoo.training.evaluation import attach_report, evaluate, labelled, note_training_data, validator
 from asczoo.training.history import History
 from asczoo.training.loop import fit
 from asczoo.training.losses import Supervised
@@ -37,6 +37,7 @@ class Plan:
         epochs: Passes over the recordings, within the limits of the next two.
         least_steps: The shortest run, for very small sets.
         most_steps: The longest run, unless that is under one epoch.
+        recording_seconds: A longer recording counts as several.
         batch_size: Clips a step; every class is drawn equally often.
         learning_rate: AdamW's peak rate.
         weight_decay: AdamW's weight decay.
@@ -54,6 +55,7 @@ class Plan:
     epochs: int = 20
     least_steps: int = 60
     most_steps: int = 4000
+    recording_seconds: float = 10.0
     batch_size: int = 16
     learning_rate: float = 3e-4
     weight_decay: float = 0.01
@@ -180,9 +182,8 @@ def _finetune_classifier(
         )
         tuned, training = _train(start, labels, clips, [], plan, settings, epochs)[0], clips
 
-    earlier = f" Before that: {model.card.data}" if model.card.data else ""
-    tuned.card.data = f"Fine-tuned on {len(training):,} recordings of {len(labels)} classes.{earlier}"
-    tuned.card.recipe = f"asczoo finetune, seed {settings.seed}"
+    note_training_data(tuned, training)
+    tuned.card.recipe = f"asczoo.finetune, seed {settings.seed}"
     if scores is not None:
         if unscored := [label for label in labels if label not in scores.by_class]:
             notes.append(f"No separate recordings could be held out of: {', '.join(unscored)}.")
@@ -201,9 +202,11 @@ def _train(
 ) -> tuple[AudioModel, History]:
     """A copy of `start` with a head fitted to its embeddings, and then trained as a whole."""
     model, seed = copy.deepcopy(start), settings.seed
-    epoch = math.ceil(len(clips) / plan.batch_size)
+    audio = decode_clips(clips, model.sample_rate, model.resampler, settings.progress)
+    size = sum(max(1, len(samples) / model.sample_rate / plan.recording_seconds) for samples in audio)
+    epoch = math.ceil(size / plan.batch_size)
     steps = epochs * epoch if epochs else max(min(plan.epochs * epoch, plan.most_steps), plan.least_steps, epoch)
-    examples = max(int(np.clip(2 * len(clips), *plan.probe_examples)), 4 * len(labels))
+    examples = max(int(np.clip(2 * size, *plan.probe_examples)), 4 * len(labels))
 
     def probe() -> None:
         if not plan.frozen_statistics:
@@ -223,7 +226,7 @@ def _train(
         validate=validator(held) if held else None,
         settings=settings,
         steps=steps,
-        validate_every=math.ceil(steps / epoch / _CURVE_POINTS),
+        validate_every=math.ceil(steps / math.ceil(len(clips) / plan.batch_size) / _CURVE_POINTS),
     )
     if not plan.frozen_statistics and steps < plan.settling_steps:
         with _seeded(seed, model.device):

@@ -15,7 +15,7 @@ from asczoo.errors import ModelError
 from asczoo.frontend import LogMel
 from asczoo.metrics.classification import label_indices
 from asczoo.model import AudioModel, evaluating
-from asczoo.training.evaluation import labelled, score_clips
+from asczoo.training.evaluation import labelled, note_training_data, score_clips
 from asczoo.training.history import History
 from asczoo.training.loop import fit
 from asczoo.training.settings import Settings
@@ -109,6 +109,7 @@ def pretrain(
         model.reset_head(clip_labels(clips))
         stage = None if folder is None else Path(folder, f"pretraining_{number}")
         histories.append(fit(model, clips, augmentations=augmentations, folder=stage, settings=settings))
+        note_training_data(model, clips)
     return histories
 
 

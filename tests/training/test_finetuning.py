@@ -72,6 +72,11 @@ def test_a_rare_class_is_learned():
     assert asczoo.evaluate(tuned, clips(5, seed=100)).by_class["whistle"].accuracy == 1
 
 
+def test_long_recordings_get_more_steps(runs):
+    asczoo.finetune(small_model(), clips(1, seconds=4), epochs=1, plan=replace(QUICK, recording_seconds=0.25))
+    assert runs[0][1]["steps"] == 3  # 48 quarter seconds in batches of 16
+
+
 def test_trained_weights_are_treated_gently(runs):
     trained = asczoo.finetune(small_model(), clips(), epochs=1, validation=0)
     again = asczoo.finetune(trained, clips(), epochs=1, validation=0)

@@ -64,13 +64,14 @@ def test_wrong_settings(name, changes, message):
         ("baseline", {"split": 5}, {"final"}),
         ("mar_cnn", {}, {"final"}),
         ("se_curriculum", {}, {"scorer", "final"}),
-        ("bc_pacn", {"teacher_width": 16}, {"teacher", "final"}),
+        ("bc_pacn", {"teacher_width": 16}, {"teacher", "float", "int8"}),
     ],
 )
 def test_the_tau_recipes(tau, tmp_path, name, changes, stages):
     model = train(name, tau, tmp_path, **QUICK, **changes)
     assert {path.name for path in (tmp_path / "stages").iterdir()} == stages
-    assert math.isfinite(float(log(tmp_path / "stages/final")[-1]["loss"]))
+    assert all(math.isfinite(float(log(tmp_path / "stages" / stage)[-1]["loss"])) for stage in stages)
+    assert bool(model.quantization) == (name == "bc_pacn")
     assert list(model.report.by_device_group) == ["real", "seen", "unseen"]
     assert model.card.data.startswith("12 clips" if "split" in changes else "18 clips")
     saved = json.loads((tmp_path / "settings.json").read_text())
@@ -84,8 +85,8 @@ def test_logits_from_any_teacher(tau, tmp_path):
     np.save(tmp_path / "logits.npy", np.zeros((18, 3)))
     with pytest.raises(TrainingError, match=r"shape \(12, 3\)"):
         train("bc_pacn", tau, tmp_path / "run", **QUICK, teacher_logits=tmp_path / "logits.npy", split=5)
-    model = train("bc_pacn", tau, tmp_path / "run", **QUICK, teacher_logits=tmp_path / "logits.npy")
-    assert float(log(tmp_path / "run/stages/final")[-1]["Distillation"]) > 0
+    model = train("bc_pacn", tau, tmp_path / "run", **QUICK, teacher_logits=tmp_path / "logits.npy", int8_epochs=0)
+    assert float(log(tmp_path / "run/stages/float")[-1]["Distillation"]) > 0
     assert "--set teacher_logits=logits.npy" in model.card.recipe
 
 

@@ -14,11 +14,13 @@ from asczoo.augment import Augmentation, FreqMixStyle, SpecAugment
 from asczoo.data import Clip, ClipSource
 from asczoo.errors import TrainingError
 from asczoo.model import AudioModel
+from asczoo.quantization import freeze
 from asczoo.training.devices import is_main_process
-from asczoo.training.evaluation import labelled
+from asczoo.training.evaluation import attach_report, evaluate, labelled
 from asczoo.training.loop import fit
 from asczoo.training.losses import Distillation, Supervised
 from asczoo.training.methods import spectrum_modulation, teacher_logits
+from asczoo.training.quantizing import LEARNING_RATE, calibrate
 from asczoo.training.recipes.registry import recipe
 from asczoo.training.recipes.scenes import SceneSettings, fit_and_report, new_model, prepare
 
@@ -38,6 +40,7 @@ class BCPACNSettings(SceneSettings):
         teacher_logits: A .npy file of logits, (training clips, classes), from teachers of any kind, such as PaSST.
         mixstyle_probability: The chance of Freq-MixStyle on a batch.
         mask_size: The widest of the two masks along each axis.
+        int8_epochs: Epochs of quantization-aware training after the float run (our choice). 0 keeps the float model.
     """
 
     model: str = "bc_pacn_64"
@@ -54,6 +57,7 @@ class BCPACNSettings(SceneSettings):
     teacher_logits: str | None = None
     mixstyle_probability: float = 0.2
     mask_size: int = 2
+    int8_epochs: int = 2
 
     @classmethod
     def dependent_defaults(cls, changes: Mapping[str, Any]) -> dict[str, Any]:
@@ -63,7 +67,7 @@ class BCPACNSettings(SceneSettings):
 
 @recipe
 def bc_pacn(data: ClipSource, settings: BCPACNSettings, folder: Path) -> AudioModel:
-    """BC-PACN with distillation, Freq-MixStyle, spectrum modulation and SpecAugment."""
+    """BC-PACN with distillation, Freq-MixStyle, spectrum modulation and SpecAugment, then INT8."""
     if settings.teachers and settings.teacher_logits:
         raise TrainingError("set teachers or teacher_logits, not both")
     model, training, held = prepare(data, settings)
@@ -81,7 +85,23 @@ def bc_pacn(data: ClipSource, settings: BCPACNSettings, folder: Path) -> AudioMo
         Distillation(logits, 1 - settings.label_weight, settings.temperature, scale_by_temperature=False),
     ]
     augmentations = _augmentations(model, training, settings)
-    return fit_and_report(model, training, held, settings, folder / "final", augmentations, losses)
+    model = fit_and_report(model, training, held, settings, folder / "float", augmentations, losses)
+    if not settings.int8_epochs:
+        return model
+    if is_main_process():
+        zoo.save(model, folder / "float" / "model", overwrite=True)
+    small = calibrate(model, training, settings.progress)
+    gentle = replace(settings, epochs=settings.int8_epochs, learning_rate=LEARNING_RATE, precision="fp32", monitor=None)
+    fit(small, training, losses, augmentations=augmentations, folder=folder / "int8", settings=gentle)
+    freeze(small)
+    if held:
+        note = (
+            f"These are the INT8 model's scores. The float model's macro accuracy is {model.report.macro_accuracy:.1%}."
+        )
+        attach_report(
+            small, evaluate(small, held, settings.progress), model.report.history, [*model.report.notes, note]
+        )
+    return small
 
 
 def _augmentations(model: AudioModel, clips: Sequence[Clip], settings: BCPACNSettings) -> list[Augmentation]:

@@ -13,7 +13,7 @@ from asczoo.errors import ModelError, TrainingError
 from asczoo.metrics.classification import label_indices
 from asczoo.model import AudioModel, Task
 from asczoo.training.devices import choose_device
-from asczoo.training.evaluation import attach_report, evaluate, labelled, validator
+from asczoo.training.evaluation import attach_report, evaluate, labelled, note_training_data, validator
 from asczoo.training.loop import fit
 from asczoo.training.losses import LossTerm
 from asczoo.training.recipes.registry import RecipeSettings
@@ -137,8 +137,7 @@ def fit_and_report(
         model, training, losses, augmentations=augmentations, sampler=sampler, validate=validate, folder=folder,
         settings=settings,
     )  # fmt: skip
-    earlier = f" Before that: {model.card.data}" if model.card.data else ""
-    model.card.data, model.card.scores = f"{len(training):,} clips of {len(model.labels)} classes.{earlier}", {}
+    note_training_data(model, training)
     if held:
         notes = ["The held-out clips also chose the epoch, so these scores lean high."] if settings.monitor else []
         attach_report(model, evaluate(model, held, settings.progress), history.rows, notes)
