@@ -1,6 +1,6 @@
 """Distillation, curriculum and pseudo-labelling, each on and off, on ESC-10.
 
-    python benchmarks/methods.py ESC-50 --device cuda
+    python benchmarks/methods.py ESC-50
 
 Every run starts from random weights, trains on folds 1 to 4 and is scored once on fold 5. The settings were fixed
 before any run and are the same with a method on and off, and so are the seed and the first weights.
@@ -26,8 +26,8 @@ from asczoo.training.losses import Distillation, Supervised
 from asczoo.training.methods import curriculum_scores, pseudo_label
 from asczoo.training.samplers import Curriculum
 
-SAMPLE_RATE, MELS, CLIP_SECONDS, BATCH_SIZE = 16_000, 64, 2.0, 32
-STUDENT_WIDTH, TEACHER_WIDTH = 16, 48
+SAMPLE_RATE, MELS, CLIP_SECONDS, BATCH_SIZE = 16_000, 64, 1.0, 16
+STUDENT_WIDTH, TEACHER_WIDTH = 16, 32
 COMPARISONS = {
     "Distillation": ("plain", "distilled"),
     "Curriculum": ("plain", "curriculum"),
