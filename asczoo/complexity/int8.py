@@ -23,6 +23,10 @@ from asczoo.complexity.budget import DCASE2024
 #: "channels" has a scale for each output channel, "tensor" has one, and "half" is fp16.
 Form = Literal["channels", "tensor", "half"]
 
+#: The name of the bias that folding gives to a layer without one. torchinfo, the challenge's counter, would charge a
+#: parameter called "bias" at every output position, which it does not do for the norm that this replaces.
+FOLDED_SHIFT = "folded_shift"
+
 _LAYERS = (nn.Conv1d, nn.Conv2d, nn.Conv3d, nn.Linear)
 _INPUT_RANGE_BYTES = 3
 
@@ -31,7 +35,7 @@ def form_of(name: str, shape: Sequence[int], byte_biases: bool) -> Form:
     """How the parameter `name` of a module is stored."""
     if sum(size > 1 for size in shape) > 1 or (name.startswith("weight") and len(shape) > 1):
         return "channels"
-    return "tensor" if byte_biases and name == "bias" else "half"
+    return "tensor" if byte_biases and name in ("bias", FOLDED_SHIFT) else "half"
 
 
 def rounds_input(module: nn.Module) -> bool:

@@ -17,9 +17,11 @@ if TYPE_CHECKING:
 _LEAST_SCORE = 1e-4
 _FLOAT_TOLERANCE = 2e-3
 # In INT8, a last-bit difference moves some activation to the next level, and that moves others. So the file may differ
-# from the model by a few times what the model differs from itself when its input trembles by 1%.
-_TREMBLE = 0.01
+# from the model by a few times what the model differs from itself when its input trembles inaudibly, plus about
+# one level at the last layer's input.
+_TREMBLE = 1e-4
 _TREMBLE_FACTOR = 4
+_ONE_LEVEL = 0.05
 
 
 class Agreement(NamedTuple):
@@ -72,7 +74,7 @@ def check_file(model: AudioModel, session: "InferenceSession") -> Agreement:
         for name, batch in batches.items():
             trembling = batch * (1 + _TREMBLE * random.standard_normal(batch.shape, np.float32))
             moved = max(moved, np.abs(_log_scores(*_model_scores(model, trembling, is_whole)) - expected[name]).max())
-        tolerance += _TREMBLE_FACTOR * float(moved)
+        tolerance = _ONE_LEVEL + _TREMBLE_FACTOR * float(moved)
     worst, score = 0.0, file_scorer(model, session)
     for name, batch in batches.items():
         found = _log_scores(*score(batch))

@@ -4,8 +4,7 @@ from typing import TYPE_CHECKING
 
 from asczoo.exporting.conversion import add_model, on_cpu, output_shapes
 from asczoo.exporting.graph import FLOAT, Graph
-from asczoo.inference.prediction import _PAUSE_RATIO as PAUSE_RATIO
-from asczoo.inference.prediction import _SILENCE as SILENCE
+from asczoo.inference.prediction import PAUSE_RATIO, SILENCE
 from asczoo.model import AudioModel
 
 if TYPE_CHECKING:
@@ -16,7 +15,7 @@ _INT64 = 7  # ONNX's number for it
 
 
 def waveform_onnx(model: AudioModel) -> "ModelProto":
-    """ "waveform" (batch, samples) -> "scores" (batch, classes), and a detector's "frame_scores"."""
+    """The graph "waveform" (batch, samples) -> "scores" (batch, classes), and a detector's "frame_scores"."""
     model, graph = on_cpu(model), Graph()
     length = graph.add("Shape", "waveform", start=1)
     missing = graph.add("Max", graph.add("Sub", [model.clip_samples], length), [0])

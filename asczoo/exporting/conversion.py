@@ -127,13 +127,13 @@ class _Plain(nn.Module):
 def _export_with_torch(function: Function, example: Tensor) -> "ModelProto":
     from onnxscript import opset18 as onnx_operators
 
-    def dequantize(values: Any, steps: Any) -> Any:
-        return onnx_operators.DequantizeLinear(values, steps, axis=0)
+    def dequantize(values: Any, scales: Any) -> Any:
+        return onnx_operators.DequantizeLinear(values, scales, axis=0)
 
     def round_input(x: Any, scale: Any, zero_point: Any) -> Any:
         return onnx_operators.DequantizeLinear(onnx_operators.QuantizeLinear(x, scale, zero_point), scale, zero_point)
 
-    own = {DEQUANTIZE: dequantize, ROUND_INPUT: round_input}
+    own: dict[Any, Any] = {DEQUANTIZE: dequantize, ROUND_INPUT: round_input}
     # It warns of its own deprecations, and on a failure prints whole graphs.
     with contextlib.ExitStack() as quiet:
         quiet.enter_context(warnings.catch_warnings())

@@ -193,6 +193,11 @@ def _pad(tracer: "Tracer", result: Tensor, x: Tensor, sizes: Sequence[int], mode
     return tracer.add("Pad", x, pads, float(value or 0), mode="edge" if mode == "replicate" else mode)
 
 
+@_translates("constant_pad_nd")
+def _pad_with_constant(tracer: "Tracer", result: Tensor, x: Tensor, sizes: Sequence[int], value: float) -> str:
+    return _pad(tracer, result, x, sizes, "constant", value)
+
+
 def _each_axis(x: Tensor, sizes: Sequence[int]) -> list[int]:
     return list(sizes) * ((x.ndim - 2) // len(sizes))
 
@@ -202,7 +207,12 @@ def _convolution(tracer: "Tracer", result: Tensor, x: Tensor, weight: Tensor, bi
     *sizes, transposed, _, groups = settings
     _require(not transposed, "a transposed convolution")
     strides, pads, dilations = (_each_axis(x, size) for size in sizes)
-    geometry = {"kernel_shape": list(weight.shape[2:]), "strides": strides, "pads": 2 * pads, "dilations": dilations}
+    geometry: dict[str, Any] = {
+        "kernel_shape": list(weight.shape[2:]),
+        "strides": strides,
+        "pads": 2 * pads,
+        "dilations": dilations,
+    }
     return tracer.add("Conv", x, weight, *([] if bias is None else [bias]), group=groups, **geometry)
 
 
@@ -267,8 +277,8 @@ def _attention(tracer: "Tracer", result: Tensor, query: Tensor, key: Tensor, val
 
 
 @_translates("dequantize")
-def _dequantize(tracer: "Tracer", result: Tensor, values: Tensor, steps: Tensor) -> str:
-    return tracer.add("DequantizeLinear", values.detach().numpy(), steps, axis=0)
+def _dequantize(tracer: "Tracer", result: Tensor, values: Tensor, scales: Tensor) -> str:
+    return tracer.add("DequantizeLinear", values.detach().numpy(), scales, axis=0)
 
 
 @_translates("round_input")
@@ -287,7 +297,7 @@ def _recurrent(
     hidden = states[0].shape[2]
     attributes = {"hidden_size": hidden, "direction": "bidirectional" if bidirectional else "forward"}
     attributes |= {"linear_before_reset": 1} if kind == "GRU" else {}
-    sequence = tracer.add("Transpose", x, perm=[1, 0, 2]) if batch_first else x
+    sequence: Any = tracer.add("Transpose", x, perm=[1, 0, 2]) if batch_first else x
     last_states = []
     for layer in range(layers):
         with tracer:  # constant weights are rearranged now, quantized ones in the graph

@@ -20,13 +20,13 @@ def encode(values: Tensor, form: Form) -> dict[str, Tensor]:
         needed = values.abs().flatten(1).amax(1) / 127
         scale = (needed.max() / 255).clamp(min=_LEAST_SCALE)
         parts = {"_scale": scale, "_channel_scale": (needed / scale).ceil().clamp(1, 255).to(torch.uint8)}
-    return {"": (values / _along_rows(_steps(parts), values)).round().clamp(-127, 127).to(torch.int8), **parts}
+    return {"": (values / _along_rows(steps(parts), values)).round().clamp(-127, 127).to(torch.int8), **parts}
 
 
 def decode(parts: dict[str, Tensor]) -> Tensor:
     """The fp32 values that `encode`'s tensors stand for."""
     if "_channel_scale" in parts:
-        return DEQUANTIZE(parts[""], _steps(parts))
+        return DEQUANTIZE(parts[""], steps(parts))
     return parts[""].float() * parts["_scale"] if "_scale" in parts else parts[""].float()
 
 
@@ -40,16 +40,17 @@ def straight_through(exact: Tensor, rounded: Tensor) -> Tensor:
     return rounded.detach() + (exact - exact.detach()) if exact.requires_grad else rounded
 
 
-def _steps(parts: dict[str, Tensor]) -> Tensor:
+def steps(parts: dict[str, Tensor]) -> Tensor:
+    """What one level of `encode`'s 8-bit values is worth: a scalar, or (output channels,)."""
     return parts["_channel_scale"].float() * parts["_scale"] if "_channel_scale" in parts else parts["_scale"]
 
 
-def _along_rows(steps: Tensor, values: Tensor) -> Tensor:
-    return steps.view(-1, *[1] * (values.ndim - 1))
+def _along_rows(scales: Tensor, values: Tensor) -> Tensor:
+    return scales.view(-1, *[1] * (values.ndim - 1))
 
 
-def _dequantize(values: Tensor, steps: Tensor) -> Tensor:
-    return values.float() * _along_rows(steps, values)
+def _dequantize(values: Tensor, scales: Tensor) -> Tensor:
+    return values.float() * _along_rows(scales, values)
 
 
 def _round_input(x: Tensor, scale: Tensor, zero_point: Tensor) -> Tensor:
@@ -60,7 +61,7 @@ def _round_input(x: Tensor, scale: Tensor, zero_point: Tensor) -> Tensor:
 
 # As operators of their own, these two reach the exporter whole and become ONNX's Q/DQ. All else sees their parts.
 _library = torch.library.Library("asczoo", "FRAGMENT")
-_library.define("dequantize(Tensor values, Tensor steps) -> Tensor")
+_library.define("dequantize(Tensor values, Tensor scales) -> Tensor")
 _library.define("round_input(Tensor x, Tensor scale, Tensor zero_point) -> Tensor")
 _library.impl("dequantize", _dequantize, "CompositeImplicitAutograd")
 _library.impl("round_input", _round_input, "CompositeImplicitAutograd")

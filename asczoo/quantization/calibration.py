@@ -18,6 +18,13 @@ Range = tuple[float, float]
 _SECONDS = 512
 _LEAST_WINDOWS = 128
 _BATCH_SECONDS = 8
+# The leading 13 bits of an fp32 number are its bin: 16 bins an octave, with no need to know the range beforehand.
+_DROPPED_BITS = 19
+_BINS = 1 << (32 - _DROPPED_BITS)
+# The shares of each extreme that are tried. The first reaches the far edge of the last bin.
+_SHARES = 1.035 * 0.9 ** np.arange(24)
+# Rounding errors average out in the next layer; clipping errors all point one way, and new audio brings more of them.
+_CLIPPING_WEIGHT = 2
 
 
 def calibration_batches(model: AudioModel, recordings: Sequence[Samples]) -> list[list[Samples]]:
@@ -44,13 +51,15 @@ def window_count(model: AudioModel) -> int:
 
 
 def input_ranges(model: AudioModel, batches: Iterable[Sequence[Samples]]) -> dict[nn.Module, Range]:
-    """The range to keep for the input of each convolution and linear layer that runs."""
-    extremes: dict[nn.Module, list[Tensor]] = {}
+    """For each convolution and linear layer that runs, the range that rounds its input with the least squared error."""
+    histograms: dict[nn.Module, Tensor] = {}
 
     def watch(layer: nn.Module, arguments: tuple[Tensor, ...], keywords: dict[str, Tensor]) -> None:
         x = arguments[0] if arguments else keywords["input"]
-        rows = x.reshape(len(x), -1).float()
-        extremes.setdefault(layer, []).append(torch.stack([-rows.amin(1), rows.amax(1)], 1))
+        if x.is_contiguous(memory_format=torch.channels_last):
+            x = x.movedim(1, -1)  # the order of the values does not matter, so spare the copy
+        bins = (x.float().flatten().view(torch.int32) >> _DROPPED_BITS) + _BINS // 2
+        histograms[layer] = histograms.get(layer, 0) + torch.bincount(bins, minlength=_BINS)
 
     with ExitStack() as stack, evaluating(model):
         for layer in filter(rounds_input, model.network.modules()):
@@ -58,11 +67,20 @@ def input_ranges(model: AudioModel, batches: Iterable[Sequence[Samples]]) -> dic
         for windows in batches:
             padded = [np.pad(window, (0, model.clip_samples - len(window))) for window in windows]
             model(torch.from_numpy(np.stack(padded)).to(model.device))
-    return {layer: _range(torch.cat(parts)) for layer, parts in extremes.items()}
+    return {layer: _best_range(counts.cpu().numpy()) for layer, counts in histograms.items()}
 
 
-def _range(extremes: Tensor) -> Range:
-    if not extremes.isfinite().all():
+def _best_range(counts: np.ndarray) -> Range:
+    """Search the ranges within a histogram's extremes. Each holds zero, so that padding and ReLU stay exact."""
+    bins = np.flatnonzero(counts)
+    centres = ((bins - _BINS // 2) << _DROPPED_BITS) + (1 << (_DROPPED_BITS - 1))
+    values = centres.astype(np.int32).view(np.float32)
+    if not np.isfinite(values).all():
         raise ModelError("the model gives NaN or infinite values on this audio, so it cannot be calibrated")
-    below, above = extremes.amax(0).clamp(min=0).tolist()
-    return -below, above
+    values = values.astype(np.float64)
+    lows, highs = np.broadcast_arrays(min(values.min(), 0) * _SHARES[:, None], max(values.max(), 0) * _SHARES)
+    lows, highs = lows.reshape(-1, 1), highs.reshape(-1, 1)
+    clipping = (values - values.clip(lows, highs)) ** 2
+    rounding = np.minimum(values**2, ((highs - lows) / 255) ** 2 / 12)
+    best = ((_CLIPPING_WEIGHT * clipping + rounding) @ counts[bins]).argmin()
+    return lows[best].item(), highs[best].item()

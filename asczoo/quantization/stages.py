@@ -30,8 +30,9 @@ def simulate(model: AudioModel, batches: Iterable[Sequence[Samples]]) -> AudioMo
         example = model.spectrogram(torch.zeros(1, model.clip_samples, device=model.device))
     folds = plain_folds(model.network, foldable_norms(model.network, example))
     byte_biases = needs_byte_biases(model.network, folds)
+    ranges = input_ranges(model, batches)
     fold_norms(model.network, folds)
-    _mix_int8(model.network, input_ranges(model, batches), byte_biases)
+    _mix_int8(model.network, ranges, byte_biases)
     model.quantization = {"precision": "int8", "byte_biases": byte_biases, "folds": folds}
     return model
 
