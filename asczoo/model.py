@@ -1,5 +1,6 @@
 """`AudioModel`: a front end, a network and labels, kept together."""
 
+import copy
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -196,6 +197,15 @@ def probabilities(output: Tensor | Detection) -> tuple[Tensor, Tensor | None]:
     if isinstance(output, Detection):
         return output.clip_logits.float().sigmoid(), output.frame_logits.float().sigmoid()
     return output.float().softmax(dim=-1), None
+
+
+def float_copy(model: AudioModel) -> AudioModel:
+    """A copy in eval mode that computes in fp32, without `torch.compile`."""
+    # Pruning and weight norm keep a computed weight as a plain attribute, which deepcopy refuses while it has a graph.
+    held = (value for module in model.modules() for value in vars(module).values() if isinstance(value, Tensor))
+    model = copy.deepcopy(model, {id(value): value.detach().clone() for value in held if not value.is_leaf})
+    model.network = getattr(model.network, "_orig_mod", model.network)
+    return model.float().eval()
 
 
 @contextmanager

@@ -1,7 +1,6 @@
 """Any module as a `Graph`, and a model's network as an ONNX model."""
 
 import contextlib
-import copy
 import io
 import logging
 import warnings
@@ -17,7 +16,7 @@ from asczoo.exporting.operators import Untraceable
 from asczoo.exporting.spectrum import mel_energies
 from asczoo.exporting.tracing import Function, trace
 from asczoo.frontend import LogMel
-from asczoo.model import AudioModel
+from asczoo.model import AudioModel, float_copy
 from asczoo.quantization.arithmetic import DEQUANTIZE, ROUND_INPUT
 
 if TYPE_CHECKING:
@@ -72,9 +71,7 @@ def open_session(onnx_model: bytes, threads: int = 1) -> "InferenceSession":
 
 def on_cpu(model: AudioModel) -> AudioModel:
     """A copy in eval mode that computes in fp32 on the CPU, as the graph will."""
-    model = copy.deepcopy(model).cpu().float().eval()
-    model.network = getattr(model.network, "_orig_mod", model.network)  # inside torch.compile
-    return model
+    return float_copy(model).cpu()
 
 
 def example_waveforms(model: AudioModel) -> Tensor:

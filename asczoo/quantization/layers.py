@@ -77,7 +77,7 @@ class ChannelAffine(nn.Module):
 
 def mix_in(module: Any, mixin: type, forms: dict[str, Form]) -> None:
     """Make `module` quantized, in place. `forms` says how each of its own parameters is stored."""
-    module.__class__ = _mixed_class(type(module), mixin)
+    module.__class__ = _mixed_class(module.__class__, mixin)
     module.forms = forms
 
 

@@ -1,6 +1,5 @@
 """From a float model to a stored one: `simulate` rounds in floating point and can be trained, `freeze` stores."""
 
-import copy
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -12,7 +11,7 @@ from asczoo.audio import Samples
 from asczoo.complexity import foldable_norms
 from asczoo.complexity.int8 import form_of, needs_byte_biases, plain_folds, rounds_input
 from asczoo.errors import CheckpointError, ModelError
-from asczoo.model import AudioModel, evaluating
+from asczoo.model import AudioModel, evaluating, float_copy
 from asczoo.quantization.arithmetic import encode
 from asczoo.quantization.calibration import Range, input_ranges
 from asczoo.quantization.folding import fold_norms
@@ -25,7 +24,7 @@ _LEAST_INPUT_SCALE = 1e-6
 
 def simulate(model: AudioModel, batches: Iterable[Sequence[Samples]]) -> AudioModel:
     """A copy that computes as its INT8 form will, calibrated on `batches` of windows, but has fp32 weights to train."""
-    model = _float_copy(model)
+    model = _starting_copy(model)
     with evaluating(model):
         example = model.spectrogram(torch.zeros(1, model.clip_samples, device=model.device))
     folds = plain_folds(model.network, foldable_norms(model.network, example))
@@ -39,7 +38,7 @@ def simulate(model: AudioModel, batches: Iterable[Sequence[Samples]]) -> AudioMo
 
 def halve(model: AudioModel) -> AudioModel:
     """A copy that stores its network's parameters in fp16 and computes in fp32."""
-    model = _float_copy(model)
+    model = _starting_copy(model)
     _mix_half(model.network)
     model.quantization = {"precision": "fp16"}
     return freeze(model)
@@ -76,13 +75,12 @@ def restore(model: AudioModel, quantization: Mapping[str, Any]) -> None:
     freeze(model)
 
 
-def _float_copy(model: AudioModel) -> AudioModel:
+def _starting_copy(model: AudioModel) -> AudioModel:
     if model.quantization:
         raise ModelError("this model is already quantized; start from its float model")
     if any(isinstance(module, torch.jit.ScriptModule) for module in model.network.modules()):
         raise ModelError("a TorchScript network cannot be quantized; use the module that it was made from")
-    model = copy.deepcopy(model).float().eval().requires_grad_()
-    model.network = getattr(model.network, "_orig_mod", model.network)  # inside torch.compile
+    model = float_copy(model).requires_grad_()
     scores = {f"{name} (before quantization)": score for name, score in model.card.scores.items()}
     model.card, model.report = replace(model.card, scores=scores), None
     return model

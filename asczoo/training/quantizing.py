@@ -8,7 +8,7 @@ import numpy as np
 from asczoo.audio import Samples
 from asczoo.data import Clip, ClipSource, decode_clips, load_annotated, load_clips
 from asczoo.errors import DataError, ModelError, TrainingError
-from asczoo.model import AudioModel
+from asczoo.model import AudioModel, float_copy
 from asczoo.progress import progress_bar
 from asczoo.quantization import calibration_batches, freeze, halve, simulate, window_count
 from asczoo.training.loop import fit
@@ -51,7 +51,7 @@ def quantize(
     clips = load_annotated(data) if is_detector else load_clips(data)
     small = calibrate(model, clips, progress)
     if epochs:
-        losses = None if is_detector else [Distillation(model, temperature=1.0)]
+        losses = None if is_detector else [Distillation(float_copy(model), temperature=1.0)]
         fit(small, clips, losses, epochs=epochs, learning_rate=LEARNING_RATE, weight_decay=0.0, precision="fp32",
             progress=progress)  # fmt: skip
     return freeze(small)

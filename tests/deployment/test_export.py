@@ -8,6 +8,7 @@ import onnx
 import pytest
 import torch
 from torch import nn
+from torch.nn.utils import prune
 
 import asczoo
 from asczoo.deployment import writing
@@ -79,6 +80,15 @@ def test_a_users_network_exports_without_local_paths(network, precision, tmp_pat
         assert private.encode() not in path.read_bytes()
     if precision == "int8" and network is not Sequences:
         assert_integer_layers(path)
+
+
+def test_a_pruned_network_straight_from_training(tmp_path):
+    model = small_model()
+    prune.l1_unstructured(model.network[0], "weight", 0.5)
+    waveform = waveforms(model, 2)
+    model(waveform).sum().backward()
+    path = asczoo.export(asczoo.quantize(model, noise_clips(model, 16)), tmp_path / "model.onnx").path
+    np.testing.assert_allclose(run(path, waveform.numpy())[0], scores_of(model.eval(), waveform)[0], atol=0.02)
 
 
 def test_a_torchaudio_front_end(torchaudio, tmp_path):
