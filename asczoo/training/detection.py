@@ -22,7 +22,7 @@ from asczoo.training.losses import LossTerm, Supervised
 from asczoo.training.mean_teacher import MeanTeacher
 from asczoo.training.mixed_batches import MixedBatches
 from asczoo.training.plots import plot_curves
-from asczoo.training.settings import Settings
+from asczoo.training.settings import Optimizer, Settings
 
 _FINETUNING_STEPS = (300, 3_000)  # the fewest and the most, by default
 _FINETUNING_EPOCHS = 30
@@ -46,7 +46,7 @@ class DetectorSettings(Settings):
 
     epochs: int = 200
     batch_size: int = 48
-    optimizer: Literal["adamw", "adam", "sgd"] = "adam"
+    optimizer: Optimizer = "adam"
     learning_rate: float = 0.001
     weight_decay: float = 0.0
     schedule: Literal["cosine", "constant", "step", "ramp"] = "ramp"

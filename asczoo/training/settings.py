@@ -2,15 +2,19 @@
 
 import math
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal, get_args
 
 import torch
 from torch import nn
 
 from asczoo.errors import TrainingError
+from asczoo.model import AudioModel
+from asczoo.training.muon import Muon
+
+Optimizer = Literal["adamw", "adam", "sgd", "muon"]
 
 _CHOICES = {
-    "optimizer": ("adamw", "adam", "sgd"),
+    "optimizer": get_args(Optimizer),
     "schedule": ("cosine", "constant", "step", "ramp"),
     "precision": ("auto", "fp32", "bf16"),
 }
@@ -25,7 +29,7 @@ class Settings:
         steps: The length of the run in batches; it overrides `epochs`.
         batch_size: Clips a step, over all processes together.
         crop_seconds: The length of a training example. None is the model's `clip_seconds`.
-        optimizer: AdamW, Adam, or SGD with momentum 0.9.
+        optimizer: AdamW, Adam, SGD with momentum 0.9, or Muon for the hidden kernels with AdamW for the rest.
         learning_rate: The peak rate.
         body_rate: A factor on the rate of everything but the head.
         weight_decay: Applied to matrices and kernels, not to biases and norms.
@@ -52,7 +56,7 @@ class Settings:
     steps: int | None = None
     batch_size: int = 32
     crop_seconds: float | None = None
-    optimizer: Literal["adamw", "adam", "sgd"] = "adamw"
+    optimizer: Optimizer = "adamw"
     learning_rate: float = 0.005
     body_rate: float = 1.0
     weight_decay: float = 0.01
@@ -113,20 +117,23 @@ class Settings:
         return self.learning_rate * factor
 
 
-def build_optimizer(settings: Settings, weights: list[nn.Parameter], head: nn.Module | None) -> torch.optim.Optimizer:
-    """The optimizer, with a "factor" on the rate in each group. On CUDA its rates are tensors that a graph can read."""
-    on_cuda = weights[0].is_cuda
-    in_head = set(weights if head is None else head.parameters())
-    members: dict[tuple[float, float], list[nn.Parameter]] = {}
-    for weight in weights:
-        decay = settings.weight_decay if weight.squeeze().ndim > 1 else 0.0
-        members.setdefault((1.0 if weight in in_head else settings.body_rate, decay), []).append(weight)
-    groups = [
-        {"params": group, "factor": factor, "weight_decay": decay, "lr": group[0].new_zeros(()) if on_cuda else 0.0}
-        for (factor, decay), group in members.items()
-    ]
+def build_optimizers(settings: Settings, model: AudioModel) -> list[torch.optim.Optimizer]:
+    """Optimizers with a "factor" on the rate in each group. On CUDA the rates are tensors, for a graph to read."""
+    on_cuda = model.device.type == "cuda"
+    treats_head_apart = settings.body_rate != 1 or settings.optimizer == "muon"
+    in_head = set(model.head.parameters() if treats_head_apart else ())
+    members: dict[tuple[bool, float, float], list[nn.Parameter]] = {}
+    for weight in filter(lambda weight: weight.requires_grad, model.parameters()):
+        is_matrix = weight.squeeze().ndim > 1
+        # Muon suits hidden layers that mix channels: not the head, depthwise kernels or the first layer.
+        for_muon = settings.optimizer == "muon" and is_matrix and min(weight.shape[:2]) > 2 and weight not in in_head
+        factor = 1.0 if weight in in_head else settings.body_rate
+        members.setdefault((for_muon, factor, settings.weight_decay if is_matrix else 0.0), []).append(weight)
+    groups: dict[bool, list[dict[str, Any]]] = {False: [], True: []}
+    for (for_muon, factor, decay), weights in members.items():
+        rate = torch.zeros((), device=model.device) if on_cuda else 0.0
+        groups[for_muon].append({"params": weights, "factor": factor, "weight_decay": decay, "lr": rate})
     if settings.optimizer == "sgd":
-        return torch.optim.SGD(groups, momentum=0.9, fused=True)
-    return (torch.optim.AdamW if settings.optimizer == "adamw" else torch.optim.Adam)(
-        groups, fused=True, capturable=on_cuda
-    )
+        return [torch.optim.SGD(groups[False], momentum=0.9, fused=True)]
+    adam = torch.optim.Adam if settings.optimizer == "adam" else torch.optim.AdamW
+    return [adam(groups[False], fused=True, capturable=on_cuda), *([Muon(groups[True])] if groups[True] else [])]

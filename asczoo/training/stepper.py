@@ -16,7 +16,7 @@ from asczoo.training.crops import Crops
 from asczoo.training.devices import Replay, is_known_code, join_processes
 from asczoo.training.losses import LossTerm, Step
 from asczoo.training.samplers import Sampler
-from asczoo.training.settings import Settings, build_optimizer
+from asczoo.training.settings import Settings, build_optimizers
 
 
 class Stepper:
@@ -40,7 +40,7 @@ class Stepper:
         self.steps_per_epoch = -(-len(sampler) // settings.batch_size)
         self.total = settings.total_steps(self.steps_per_epoch)
         self.weights = [weight for weight in model.parameters() if weight.requires_grad]
-        self.optimizer = build_optimizer(settings, self.weights, None if settings.body_rate == 1 else model.head)
+        self.optimizers = build_optimizers(settings, model)
         self.number = torch.zeros((), device=device)
         #: Each term's sum since `take_losses`, then the number of steps. Reading it makes the host wait.
         self.sums = torch.zeros(len(losses) + 1, device=device)
@@ -76,7 +76,7 @@ class Stepper:
         random = np.random.default_rng([settings.seed, number, self.rank, 3])
         _seed_torch(self.device, int(random.integers(2**62)))
         self.number.fill_(number)
-        for group in self.optimizer.param_groups:
+        for group in (group for optimizer in self.optimizers for group in optimizer.param_groups):
             rate = self.rate(number) * group["factor"]
             group["lr"] = group["lr"].fill_(rate) if isinstance(group["lr"], Tensor) else rate
         indices = self.sampler.batch(number, settings.batch_size, settings.seed)[self.rank :: self.processes]
@@ -108,7 +108,7 @@ class Stepper:
         return {
             "model": self.model.state_dict(),
             "losses": [term.state_dict() for term in self.losses],
-            "optimizer": self.optimizer.state_dict()["state"],
+            "optimizers": [optimizer.state_dict()["state"] for optimizer in self.optimizers],
             "sums": self.sums,
         }
 
@@ -117,14 +117,16 @@ class Stepper:
         self.model.load_state_dict(state["model"])
         for term, saved in zip(self.losses, state["losses"], strict=True):
             term.load_state_dict(saved)
-        self.optimizer.load_state_dict({**self.optimizer.state_dict(), "state": state["optimizer"]})
+        for optimizer, saved in zip(self.optimizers, state["optimizers"], strict=True):
+            optimizer.load_state_dict({**optimizer.state_dict(), "state": saved})
         self.sums.copy_(state["sums"])
 
     def _autocast(self) -> AbstractContextManager[Any]:
         return torch.autocast(self.device.type, torch.bfloat16, self.bf16, cache_enabled=False)
 
     def _update(self, *drawn: Tensor) -> None:
-        self.optimizer.zero_grad()
+        for weight in self.weights:
+            weight.grad = None
         batch = augmented_features(self.model, self.crops.batch(*drawn), self.augmentations)
         with self._autocast():
             output = self.network(batch.signal)
@@ -134,7 +136,8 @@ class Stepper:
         terms.sum().backward()
         if self.settings.max_gradient_norm:
             nn.utils.clip_grad_norm_(self.weights, self.settings.max_gradient_norm)
-        self.optimizer.step()
+        for optimizer in self.optimizers:
+            optimizer.step()
         with torch.no_grad():
             self.sums += nn.functional.pad(terms, (0, 1), value=1)
             for term in self.losses:

@@ -2,13 +2,13 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
 
 from asczoo.data import ClipSource
 from asczoo.model import AudioModel
 from asczoo.training.evaluation import labelled
 from asczoo.training.recipes.registry import recipe
 from asczoo.training.recipes.scenes import BaselineSettings, baseline_augmentations, fit_and_report, prepare
+from asczoo.training.settings import Optimizer
 
 
 @dataclass(frozen=True)
@@ -16,7 +16,7 @@ class MARCNNSettings(BaselineSettings):
     """The report names Adam, masking and MixStyle. The rate, the schedule and the epochs are the baseline's."""
 
     model: str = "mar_cnn"
-    optimizer: Literal["adamw", "adam", "sgd"] = "adam"
+    optimizer: Optimizer = "adam"
     roll_seconds: float = 0.0
 
 

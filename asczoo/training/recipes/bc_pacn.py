@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 import torch
@@ -23,6 +23,7 @@ from asczoo.training.methods import spectrum_modulation, teacher_logits
 from asczoo.training.quantizing import LEARNING_RATE, calibrate
 from asczoo.training.recipes.registry import recipe
 from asczoo.training.recipes.scenes import SceneSettings, fit_and_report, new_model, prepare
+from asczoo.training.settings import Optimizer
 
 # The report's Table 3: split -> (learning rate, weight of the labels, temperature).
 _BY_SPLIT = {5: (0.001, 0.226, 1.5), 10: (0.001, 0.22, 1.5), 25: (0.002, 0.2, 1.5), 50: (0.003, 0.18, 2.0)}
@@ -44,7 +45,7 @@ class BCPACNSettings(SceneSettings):
     """
 
     model: str = "bc_pacn_64"
-    optimizer: Literal["adamw", "adam", "sgd"] = "adam"
+    optimizer: Optimizer = "adam"
     epochs: int = 100
     batch_size: int = 16
     learning_rate: float = 0.005

@@ -12,6 +12,7 @@ from asczoo.training.evaluation import labelled
 from asczoo.training.methods import pretrain, pseudo_label
 from asczoo.training.recipes.registry import recipe
 from asczoo.training.recipes.scenes import SceneSettings, fit_and_report, prepare
+from asczoo.training.settings import Optimizer
 
 
 @dataclass(frozen=True)
@@ -27,7 +28,7 @@ class SemiSupervisedSettings(SceneSettings):
     """
 
     model: str = "ca_branchformer"
-    optimizer: Literal["adamw", "adam", "sgd"] = "adam"
+    optimizer: Optimizer = "adam"
     schedule: Literal["cosine", "constant", "step", "ramp"] = "step"
     epochs: int = 20
     batch_size: int = 32

@@ -13,6 +13,7 @@ from asczoo.model import AudioModel
 from asczoo.training.detection import DetectorSettings, Subsets, load_subsets, train_detector
 from asczoo.training.recipes.registry import recipe
 from asczoo.training.recipes.scenes import ModelSettings, new_model
+from asczoo.training.settings import Optimizer
 
 _ESC10_CREDIT = (
     "Synthetic soundscapes: the ESC-10 clips of ESC-50's folds 1 to 3 (K. J. Piczak and the Freesound authors named in "
@@ -71,7 +72,7 @@ class SoundscapeSettings(FlcamSettings):
     clip_seconds: float | None = 4.0
     steps: int | None = 4_500
     batch_size: int = 16
-    optimizer: Literal["adamw", "adam", "sgd"] = "adamw"
+    optimizer: Optimizer = "adamw"
     learning_rate: float = 0.0025
     weight_decay: float = 0.05
     max_gradient_norm: float | None = 1.0

@@ -15,6 +15,7 @@ from asczoo.training.methods import curriculum_scores
 from asczoo.training.recipes.registry import recipe
 from asczoo.training.recipes.scenes import BaselineSettings, baseline_augmentations, fit_and_report, prepare
 from asczoo.training.samplers import Curriculum
+from asczoo.training.settings import Optimizer
 
 
 @dataclass(frozen=True)
@@ -29,7 +30,7 @@ class CurriculumSettings(BaselineSettings):
     """
 
     model: str = "cp_mobile_se"
-    optimizer: Literal["adamw", "adam", "sgd"] = "sgd"
+    optimizer: Optimizer = "sgd"
     epochs: int = 200
     learning_rate: float = 0.1
     order: Literal["easy_first", "hard_first", "random"] = "easy_first"
