@@ -1,5 +1,6 @@
 """What counts as audio: the checks and the mix to mono that files and arrays share."""
 
+import math
 import numbers
 from typing import TYPE_CHECKING
 
@@ -40,11 +41,7 @@ def check_channels(channels: int, name: str) -> None:
 
 def as_frames(array: "np.ndarray | torch.Tensor", name: str) -> np.ndarray:
     """View (samples,), (channels, samples) or (samples, channels) as (samples, channels)."""
-    if hasattr(array, "detach"):
-        tensor = array.detach().cpu()
-        array = (tensor.float() if tensor.is_floating_point() else tensor).numpy()
-    if not isinstance(array, np.ndarray):
-        raise AudioError(f"expected a path, a NumPy array or a tensor as audio, got {type(array).__name__}")
+    array = _as_array(array, "a path, a NumPy array or a tensor")
     if array.ndim == 1 or (array.ndim == 2 and min(array.shape) <= 1):
         return array.reshape(-1, 1)
     if array.ndim != 2 or not min(array.shape) <= MAX_CHANNELS < max(array.shape):
@@ -53,6 +50,29 @@ def as_frames(array: "np.ndarray | torch.Tensor", name: str) -> np.ndarray:
             " channels in either order, or a list for several recordings"
         )
     return array if array.shape[0] > array.shape[1] else array.T
+
+
+def as_chunk(array: "np.ndarray | torch.Tensor", channels: int | None, name: str) -> np.ndarray:
+    """View a piece of a stream as (samples, channels). It may be too short to tell its axes apart by their lengths."""
+    array = _as_array(array, "a NumPy array or a tensor")
+    frames = array[:, None] if array.ndim == 1 else array
+    if frames.ndim != 2 or not 1 <= frames.shape[1] <= MAX_CHANNELS:
+        raise AudioError(
+            f"{name}: a chunk must be (samples,) or (samples, channels), with up to {MAX_CHANNELS} channels,"
+            f" not {array.shape}"
+        )
+    if len(frames) and channels not in (None, frames.shape[1]):
+        raise AudioError(f"{name}: a chunk must be (samples, {channels}) like those before it, not {array.shape}")
+    return frames
+
+
+def _as_array(array: "np.ndarray | torch.Tensor", expected: str) -> np.ndarray:
+    if hasattr(array, "detach"):
+        tensor = array.detach().cpu()
+        array = (tensor.float() if tensor.is_floating_point() else tensor).numpy()
+    if not isinstance(array, np.ndarray):
+        raise AudioError(f"expected {expected} as audio, got {type(array).__name__}")
+    return array
 
 
 def to_mono(frames: np.ndarray, name: str) -> Samples:
@@ -64,11 +84,12 @@ def to_mono(frames: np.ndarray, name: str) -> Samples:
     mono = frames[:, 0].astype(np.float32)
     for channel in range(1, frames.shape[1]):
         mono += frames[:, channel]
-    mono *= 1 / (frames.shape[1] * (1 if kind == "f" else 2 ** (bits - 1)))
+    if (full_scale := frames.shape[1] * (1 if kind == "f" else 2 ** (bits - 1))) != 1:
+        mono *= 1 / full_scale
     if kind == "u":
         mono -= 1
-    peak = np.abs(mono).max(initial=0)
-    if not np.isfinite(peak):
+    peak = max(mono.max(initial=0), -mono.min(initial=0))
+    if not math.isfinite(peak):
         raise AudioError(f"{name}: holds NaN or infinite samples")
     if peak > MAX_AMPLITUDE:
         raise AudioError(

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 AudioSource = Union[str, os.PathLike[str], np.ndarray, "torch.Tensor"]
 
 _PIECE_SAMPLES = 1 << 18
+_END = np.zeros(0, np.float32)
 
 
 def stream_audio(
@@ -35,8 +36,8 @@ def stream_audio(
     produced = 0
     for source_rate, run in itertools.groupby(pieces, lambda piece: piece[1]):
         stream = open_resampler(resampler, source_rate, target_rate)
-        for piece, _ in itertools.chain(run, [(np.zeros((0, 1)), source_rate)]):
-            chunk = stream.resample_chunk(to_mono(piece, name), last=not len(piece))
+        for mono in itertools.chain((to_mono(piece, name) for piece, _ in run), [_END]):
+            chunk = stream.resample_chunk(mono, last=mono is _END)
             produced += len(chunk)
             if len(chunk):
                 yield chunk

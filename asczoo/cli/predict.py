@@ -1,47 +1,120 @@
 """`asczoo predict`."""
 
+from __future__ import annotations
+
+import os
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from asczoo.cli import event_output
-from asczoo.cli.output import JsonOption, print_json, print_table, print_text
+from asczoo.cli.output import JsonOption, print_error, print_json, print_table, print_text
+from asczoo.errors import AudioError
+
+if TYPE_CHECKING:
+    from asczoo.inference.prediction import Prediction, Segment
+
+_TOP = 5
 
 
 def predict(
-    recordings: Annotated[list[Path], typer.Argument(help="Audio files.")],
+    recordings: Annotated[list[Path], typer.Argument(help="Audio files, or folders to search for them.")],
     model: Annotated[
         str | None, typer.Option("--model", "-m", help="A zoo name, a saved model or hf://org/repo.")
     ] = None,
-    top: Annotated[int, typer.Option(min=1, help="How many labels to show.")] = 5,
+    top: Annotated[
+        int | None, typer.Option(min=1, help=f"How many labels to show: {_TOP} for one recording, 1 each for several.")
+    ] = None,
     timeline: Annotated[bool, typer.Option("--timeline", help="Show each window too.")] = False,
     tsv: event_output.TsvOption = None,
     audacity: event_output.AudacityOption = None,
     plot: event_output.PlotOption = None,
     threshold: event_output.ThresholdOption = None,
     clip_level: event_output.ClipLevelOption = False,
+    threads: Annotated[int | None, typer.Option(min=1, help="Threads that score. By default, one a core.")] = None,
+    device: Annotated[str, typer.Option(help="cpu, cuda, mps or auto.")] = "cpu",
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace output files that exist.")] = False,
     as_json: JsonOption = False,
 ) -> None:
     """Name the sound in recordings or, with a detection model, find the events in them."""
-    from asczoo import zoo
-    from asczoo.inference import scoring
+    import torch
 
-    name = model or zoo.DEFAULT_MODEL
+    from asczoo import zoo
+    from asczoo.inference.engine import USEFUL_THREADS
+    from asczoo.inference.predictor import Predictor
+
+    paths, name = _files(recordings), model or zoo.DEFAULT_MODEL
     opened = zoo.open_model(name)
-    events = event_output.EventOutput(opened, recordings, tsv, audacity, plot, threshold, clip_level, overwrite)
-    predictions = dict(zip(recordings, map(events.decode, scoring.predict(opened, recordings)), strict=True))
-    events.write(predictions)
+    if device != "cpu":
+        from asczoo.training.devices import choose_device
+
+        opened.to(choose_device(device))
+    events = event_output.EventOutput(opened, paths, tsv, audacity, plot, threshold, clip_level, overwrite)
+    predictor = Predictor(opened, threads or min(torch.get_num_threads(), USEFUL_THREADS), lazy=True)
+    outcomes = dict(zip(paths, predictor.each(paths, progress=True), strict=True))
+    found = {path: events.decode(outcome) for path, outcome in outcomes.items() if not isinstance(outcome, AudioError)}
+    if found:
+        events.write(found)
+
     if as_json:
-        print_json([{"file": str(path), "model": name, **found.to_dict()} for path, found in predictions.items()])
-        return
-    for path, found in predictions.items():
-        print_text(f"{path} ({found.duration:.1f} s): {name} chose from {found.label_set}")
-        if opened.task == "detection":
-            event_output.print_events(found.events)
+        print_json(
+            [{"file": str(path), "model": name, **_as_json(found.get(path) or outcomes[path])} for path in paths]
+        )
+    elif len(paths) > 1 and opened.task == "classification" and not timeline:
+        _print_summary(name, found, top or 1)
+    else:
+        for path, prediction in found.items():
+            _print_recording(name, path, prediction, top or _TOP, timeline)
+    errors = [outcome for outcome in outcomes.values() if isinstance(outcome, AudioError)]
+    for error in errors:
+        print_error(str(error))
+    if errors:
+        raise typer.Exit(1)
+
+
+def _files(recordings: list[Path]) -> list[Path]:
+    """Each file once, with the audio files under a folder in its place."""
+    paths = []
+    for path in recordings:
+        if os.path.isdir(path):  # noqa: PTH112 (never raises)
+            from asczoo.data.locating import audio_files
+
+            if not (inside := audio_files(path)):
+                raise AudioError(f"{path}: there is no audio file in this folder or under it")
+            paths += inside
         else:
-            print_table(["label", "probability"], [(label, f"{score:.1%}") for label, score in found.top(top)])
-        if timeline:
-            rows = [(f"{s.start:.2f}", f"{s.end:.2f}", s.label, f"{s.scores[s.label]:.1%}") for s in found.timeline]
-            print_table(["start", "end", "label", "probability"], rows)
+            paths.append(path)
+    return list(dict.fromkeys(paths))
+
+
+def _as_json(outcome: Prediction | AudioError) -> dict[str, Any]:
+    return {"error": str(outcome)} if isinstance(outcome, AudioError) else outcome.to_dict()
+
+
+def _print_summary(name: str, found: dict[Path, Prediction], top: int) -> None:
+    if found:
+        print_text(f"{name} chose from {next(iter(found.values())).label_set}")
+        rows = [(path, f"{one.duration:.1f}", *best) for path, one in found.items() for best in _best(one, top)]
+        print_table(["file", "seconds", "label", "probability"], rows)
+
+
+def _print_recording(name: str, path: Path, found: Prediction, top: int, timeline: bool) -> None:
+    verdict = (
+        "digital silence, so there is no sound to name" if found.silent else f"{name} chose from {found.label_set}"
+    )
+    print_text(f"{path} ({found.duration:.1f} s): {verdict}")
+    if found.frames is not None:
+        event_output.print_events(found.events)
+    elif not found.silent:
+        print_table(["label", "probability"], _best(found, top))
+    if timeline and not found.silent:
+        rows = [(f"{part.start:.2f}", f"{part.end:.2f}", *_best(part, 1)[0]) for part in found.timeline]
+        print_table(["start", "end", "label", "probability"], rows)
+
+
+def _best(found: Prediction | Segment, count: int) -> list[tuple[str, str]]:
+    if found.silent:
+        return [("(digital silence)", "")]
+    labels = sorted(found.scores, key=found.scores.__getitem__, reverse=True)[:count]
+    return [(label, f"{found.scores[label]:.1%}") for label in labels]

@@ -3,6 +3,7 @@
 import contextlib
 import io
 import logging
+import os
 import warnings
 from typing import TYPE_CHECKING, Any
 
@@ -62,6 +63,7 @@ def add_network(graph: Graph, model: AudioModel, spectrogram: str, example: Tens
 
 def open_session(onnx_model: bytes, threads: int = 1) -> "InferenceSession":
     """An ONNX Runtime session on the CPU that prints no warnings. With 0 `threads` it takes every core."""
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # or recent releases record usage events for their maker
     import onnxruntime
 
     options = onnxruntime.SessionOptions()

@@ -1,0 +1,52 @@
+"""Tell, in microseconds, whether a module has changed."""
+
+import ctypes
+import operator
+
+from torch import Tensor, nn
+
+from asczoo.frontend import LogMel
+
+
+class Snapshot:
+    """The layers, attributes, hooks and weights of a module on the CPU, at one moment.
+
+    It compares the weights' bytes, because torch's version counters miss a write through `.data` or NumPy.
+    """
+
+    def __init__(self, module: nn.Module) -> None:
+        layers = list(module.modules())
+        self._tables: list[dict] = [
+            table
+            for layer in layers
+            for table in (vars(layer), layer._modules, layer._forward_hooks, layer._forward_pre_hooks)
+        ]
+        self._tables_then = [dict(table) for table in self._tables]
+        places = [
+            (table, name)
+            for layer in layers
+            if type(layer) is not LogMel  # its tables are constants, and outweigh a whole network
+            for table in (vars(layer), layer._parameters, layer._buffers)
+            for name, value in table.items()
+            if isinstance(value, Tensor)
+        ]
+        self._holders, self._names = [table for table, _ in places], [name for _, name in places]
+        self._addresses_then = self._addresses()
+        # Holding the storages keeps their addresses from being reused. `Tensor.numpy` would forbid resizing them.
+        self._storages = [table[name].untyped_storage() for table, name in places]
+        self._memory = [(ctypes.c_char * part.nbytes()).from_address(part.data_ptr()) for part in self._storages]
+        self._memory_then = [bytearray(part) for part in self._memory]
+
+    def is_current(self) -> bool:
+        """Whether the module is still as it was. Each comparison is one loop in C."""
+        try:
+            return (
+                self._tables == self._tables_then
+                and self._addresses() == self._addresses_then  # before the memory, which a moved tensor has left
+                and self._memory_then == self._memory
+            )
+        except (KeyError, RuntimeError, TypeError, ValueError):  # a tensor or array was removed or replaced
+            return False
+
+    def _addresses(self) -> list[int]:
+        return list(map(Tensor.data_ptr, map(operator.getitem, self._holders, self._names)))
