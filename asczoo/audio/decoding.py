@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, BinaryIO
+from typing import TYPE_CHECKING, Any, BinaryIO
 
 import numpy as np
 
@@ -26,6 +26,7 @@ _OPEN_OPTIONS = {
     "analyzeduration": "1",
 }
 _PIECE_SAMPLES = 1 << 16
+_SAMPLE_TYPES = {"u8": "u1", "s16": "i2", "s32": "i4", "s64": "i8", "flt": "f4", "dbl": "f8"}
 # A cut-off ending or a stray tag costs a packet or two. More than this is damage.
 _MAX_BAD_PACKETS = 4
 
@@ -79,13 +80,36 @@ def _frames(container: "av.container.InputContainer", path: Path) -> Iterator["a
 
 
 def _pieces(frames: Iterator["av.AudioFrame"], name: str) -> Iterator[tuple[np.ndarray, int]]:
-    """Join the codec's small frames in C. Joined recordings can change rate or channels midway, hence the groups."""
+    """Join the codec's small frames in C. Joined recordings can change rate or channels midway, hence the groups.
+
+    Not with `av.AudioResampler`: it starts threads, and a forked worker that collects it waits for them for ever.
+    """
     import av
 
-    for (rate, channels), run in itertools.groupby(frames, lambda frame: (frame.rate, frame.layout.nb_channels)):
+    def form(frame: "av.AudioFrame") -> tuple[int, str, str]:
+        return frame.rate, frame.layout.name, frame.format.name
+
+    for (rate, *_), run in itertools.groupby(frames, form):
         check_sample_rate(rate, name)
-        check_channels(channels, name)
-        joiner = av.AudioResampler(format="flt", frame_size=_PIECE_SAMPLES)
-        for frame in itertools.chain(run, [None]):
-            for piece in joiner.resample(frame):
-                yield piece.to_ndarray().reshape(-1, channels), rate
+        joiner = av.AudioFifo()
+        for frame in run:
+            frame.pts = None  # or it refuses a gap in the timestamps
+            joiner.write(frame)
+            if joiner.samples >= _PIECE_SAMPLES:
+                yield _as_array(joiner.read(), name), rate
+        if joiner.samples:
+            yield _as_array(joiner.read(), name), rate
+
+
+def _as_array(frame: Any, name: str) -> np.ndarray:
+    """(samples, channels), in the codec's number type. `to_ndarray` miscounts the planes of eight channels or more."""
+    from av.audio.plane import AudioPlane
+
+    channels, dtype = frame.layout.nb_channels, _SAMPLE_TYPES[frame.format.packed.name]
+    check_channels(channels, name)
+    if frame.format.is_planar:
+        planes = [np.frombuffer(AudioPlane(frame, index), dtype, frame.samples) for index in range(channels)]
+        samples = np.stack(planes).T
+    else:
+        samples = np.frombuffer(AudioPlane(frame, 0), dtype, frame.samples * channels).reshape(-1, channels)
+    return samples / 2.0**63 if dtype == "i8" else samples

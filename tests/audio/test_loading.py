@@ -1,4 +1,7 @@
 import csv
+import gc
+import multiprocessing
+import os
 import wave
 
 import numpy as np
@@ -24,6 +27,7 @@ def tone(rate, seconds=1.0):
         (".m4a", 44_100, 2, 0.05),
         (".mp3", 48_000, 2, 0.05),
         (".opus", 48_000, 1, 0.05),
+        (".m4a", 48_000, 8, 0.1),
     ],
 )
 def test_a_file_comes_back_as_its_tone_on_time(tmp_path, suffix, rate, channels, tolerance):
@@ -59,6 +63,23 @@ def test_a_name_is_only_a_name(tmp_path, monkeypatch, name):
     write_audio(tmp_path / "a.wav", tone(16_000)).rename(tmp_path / name)
     monkeypatch.chdir(tmp_path)
     assert len(load_audio(name, 16_000)) == 16_000
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_a_forked_worker_can_collect_what_decoding_left_behind(tmp_path):
+    worker = multiprocessing.get_context("fork").Process(target=gc.collect, args=(0,), daemon=True)
+    paths = [write_audio(tmp_path / f"a{suffix}", tone(16_000)) for suffix in (".wav", ".flac", ".m4a")]
+    gc.collect()  # the encoder's
+    gc.disable()
+    try:
+        for path in paths:
+            load_audio(path, 16_000)
+        worker.start()
+    finally:
+        gc.enable()
+    worker.join(20)
+    assert worker.exitcode == 0
 
 
 def test_a_playlist_is_not_followed(tmp_path, monkeypatch):
