@@ -107,9 +107,7 @@ def _as_array(frame: Any, name: str) -> np.ndarray:
 
     channels, dtype = frame.layout.nb_channels, _SAMPLE_TYPES[frame.format.packed.name]
     check_channels(channels, name)
-    if frame.format.is_planar:
-        planes = [np.frombuffer(AudioPlane(frame, index), dtype, frame.samples) for index in range(channels)]
-        samples = np.stack(planes).T
-    else:
-        samples = np.frombuffer(AudioPlane(frame, 0), dtype, frame.samples * channels).reshape(-1, channels)
+    planes: list[Any] = [AudioPlane(frame, index) for index in range(channels if frame.format.is_planar else 1)]
+    parts = [np.frombuffer(plane, dtype, frame.samples * channels // len(planes)) for plane in planes]
+    samples = parts[0].reshape(-1, channels) if len(parts) == 1 else np.stack(parts).T
     return samples / 2.0**63 if dtype == "i8" else samples

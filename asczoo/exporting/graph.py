@@ -36,6 +36,8 @@ class Graph:
 
     def __init__(self) -> None:
         self.nodes: list[Node] = []
+        #: The shapes of traced values, for a batch of one.
+        self.shapes: dict[str, tuple[int, ...]] = {}
         self._values = 0
 
     def add(self, kind: str, *inputs: Any, outputs: int = 1, **attributes: Any) -> str:

@@ -71,6 +71,7 @@ class Tracer(TorchDispatchMode):
         if tensor.dtype != torch.float32:
             raise Untraceable(f"a {tensor.dtype} value")
         self._values[id(tensor)] = tensor, name
+        self.graph.shapes[name] = tuple(tensor.shape)
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs, schema = kwargs or {}, func._schema

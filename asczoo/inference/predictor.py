@@ -38,7 +38,7 @@ class Predictor:
 
     @property
     def backend(self) -> str:
-        """What runs the network at present: "onnxruntime" or "torch"."""
+        """What last ran the network, or is ready to: "onnxruntime" or "torch"."""
         return "onnxruntime" if self._engine.converted else "torch"
 
     @overload

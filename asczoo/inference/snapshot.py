@@ -22,7 +22,7 @@ class Snapshot:
             for table in (vars(layer), layer._modules, layer._forward_hooks, layer._forward_pre_hooks)
         ]
         self._tables_then = [dict(table) for table in self._tables]
-        places = [
+        places: list[tuple[dict, str]] = [
             (table, name)
             for layer in layers
             if type(layer) is not LogMel  # its tables are constants, and outweigh a whole network

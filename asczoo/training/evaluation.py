@@ -156,9 +156,11 @@ def predict_clips(
         for samples in recordings
     )
     with evaluating(model), progress_bar("Scoring", len(clips), progress) as advance:
-        short = sum(map(len, recordings)) < SECONDS_WORTH_CONVERTING * model.sample_rate
-        threads = 1 if scorer or short else min(torch.get_num_threads(), USEFUL_THREADS)
-        score = scorer or (module_scorer(model) if short else Engine(model, threads, lazy=False))
+        score, threads = scorer or module_scorer(model), 1
+        if not scorer and sum(map(len, recordings)) >= SECONDS_WORTH_CONVERTING * model.sample_rate:
+            engine = Engine(model, threads, lazy=False)
+            if engine.converted:
+                score, threads = engine, min(torch.get_num_threads(), USEFUL_THREADS)
         for prediction in score_streams(model, score, streams, threads):
             yield prediction
             advance()
