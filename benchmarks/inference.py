@@ -48,7 +48,7 @@ def noise(samples):
 
 
 def ratio(theirs, ours, target):
-    return f"{theirs / ours:.1f}x" + (
+    return f"{theirs / ours:.2f}x" + (
         f" ({'meets' if theirs / ours >= target else 'misses'} {target}x)" if target else ""
     )
 
@@ -111,6 +111,10 @@ def loader_fed(model, places, workers):
     return [model.network(frontend(waveforms.to(model.device))).softmax(1).cpu() for waveforms in loader]
 
 
+def afresh(model, audio):
+    return asczoo.Predictor(model, threads=2)(audio)
+
+
 def recording(folder, name, seconds):
     path, second = folder / f"{name}.wav", noise(FILE_RATE)
     if not path.exists():
@@ -134,12 +138,11 @@ def files(options, folder):
     for name in options.models or ["cp_mobile"]:
         model = asczoo.create(name, clip_seconds=1.0).eval().to(options.device)
         asczoo.Predictor(model)(paths[0])  # imports are under "start"; converting is timed here
+        trial = [(path, 0) for path in paths[:192]]
+        workers = 1 + int(np.argmin(best_times([partial(loader_fed, model, trial, count) for count in (1, 2)], 1)))
         for title, (audio, places) in work.items():
-            contenders = [partial(loader_fed, model, places, workers) for workers in (1, 2)]
-            *baselines, ours = best_times([*contenders, lambda: asczoo.Predictor(model, threads=2)(audio)], 1)  # noqa: B023
-            rows.append(
-                [name, options.device, title, f"{min(baselines):.2f}", f"{ours:.2f}", ratio(min(baselines), ours, 3)]
-            )
+            theirs, ours = best_times([partial(loader_fed, model, places, workers), partial(afresh, model, audio)], 1)
+            rows.append([name, options.device, title, f"{theirs:.2f}", f"{ours:.2f}", ratio(theirs, ours, 3)])
     os.sched_setaffinity(0, cores)
     print_table(["model", "device", "work", "DataLoader baseline", "Predictor", "against the baseline"], rows)
 

@@ -41,7 +41,7 @@ def predict(
     import torch
 
     from asczoo import zoo
-    from asczoo.inference.engine import USEFUL_THREADS
+    from asczoo.inference.engine import SECONDS_WORTH_CONVERTING, USEFUL_THREADS
     from asczoo.inference.predictor import Predictor
 
     paths, name = _files(recordings), model or zoo.DEFAULT_MODEL
@@ -51,7 +51,8 @@ def predict(
 
         opened.to(choose_device(device))
     events = event_output.EventOutput(opened, paths, tsv, audacity, plot, threshold, clip_level, overwrite)
-    predictor = Predictor(opened, threads or min(torch.get_num_threads(), USEFUL_THREADS), lazy=True)
+    few = len(paths) * opened.clip_seconds < SECONDS_WORTH_CONVERTING
+    predictor = Predictor(opened, threads or min(torch.get_num_threads(), USEFUL_THREADS), lazy=few)
     outcomes = dict(zip(paths, predictor.each(paths, progress=True), strict=True))
     found = {path: events.decode(outcome) for path, outcome in outcomes.items() if not isinstance(outcome, AudioError)}
     if found:

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING
 
 from asczoo.exporting.conversion import add_model, on_cpu, output_shapes
 from asczoo.exporting.graph import FLOAT, Graph
-from asczoo.inference.prediction import PAUSE_RATIO, SILENCE
+from asczoo.inference.prediction import LEAST_SCORE, PAUSE_RATIO, SILENCE
 from asczoo.model import AudioModel
 
 if TYPE_CHECKING:
@@ -44,8 +44,10 @@ def _classify(graph: Graph, model: AudioModel, padded: str, length: str) -> list
     # The tiny weight of a pause matters only where all is silence.
     weights = graph.add("Where", _pauses(graph, variances, silent, count), 1e-12, graph.add("Cast", spans, to=FLOAT))
     weights = graph.add("Div", weights, graph.add("ReduceSum", weights, [1]))
-    scores = graph.add("Reshape", scores, graph.add("Concat", by_recording, [classes], axis=0))
-    return [graph.add("ReduceSum", graph.add("Mul", scores, graph.add("Unsqueeze", weights, [2])), [1], keepdims=0)]
+    logs = graph.add("Log", graph.add("Add", scores, LEAST_SCORE))
+    logs = graph.add("Reshape", logs, graph.add("Concat", by_recording, [classes], axis=0))
+    mean = graph.add("ReduceSum", graph.add("Mul", logs, graph.add("Unsqueeze", weights, [2])), [1], keepdims=0)
+    return [graph.add("Softmax", mean, axis=1)]
 
 
 def _pauses(graph: Graph, variances: str, silent: str, count: str) -> str:
@@ -74,6 +76,5 @@ def _detect(graph: Graph, model: AudioModel, padded: str, length: str) -> list[s
 def _variances(graph: Graph, windows: str, size: int) -> str:
     """(windows, samples) -> (windows, 1). Measured from the first sample, so that a constant gives exactly zero."""
     offsets = graph.add("Sub", windows, graph.add("Slice", windows, [0], [1], [1]))
-    mean = graph.add("ReduceMean", offsets, [1])
-    mean_square = graph.add("Div", graph.add("ReduceSumSquare", offsets, [1]), float(size))
-    return graph.add("Sub", mean_square, graph.add("Mul", mean, mean))
+    centred = graph.add("Sub", offsets, graph.add("ReduceMean", offsets, [1]))
+    return graph.add("Div", graph.add("ReduceSumSquare", centred, [1]), float(size))

@@ -14,8 +14,10 @@ from asczoo.model import AudioModel
 
 # A window whose deviation is under this holds nothing at all, not even the last bit of a 16-bit recording.
 SILENCE = 1e-7
-# A window this far (40 dB) under the loud part of its recording is a pause and says nothing about the class.
-PAUSE_RATIO = 0.01
+# A window this far (30 dB) under the loud part of its recording is a pause and says nothing about the class.
+PAUSE_RATIO = 0.03
+# Added to a probability before its log, so that one window cannot veto a class.
+LEAST_SCORE = 1e-7
 # A detector's windows overlap by a quarter, so that every moment is heard with some context on both sides.
 _DETECTION_HOP = 0.75
 
@@ -143,7 +145,9 @@ class Tally:
         else:
             # Each window counts for the samples that it is the first to cover, so a short tail cannot swing the result.
             weights = np.diff(spans[:, 1], prepend=0) * _sounding(levels)
-            pooled, events, frames, clip_frames = weights @ scores / weights.sum(), [], None, None
+            # A geometric mean: windows are evidence about one class, and a plain mean stays unsure however many agree.
+            agreement = np.exp(weights @ np.log(scores + LEAST_SCORE) / weights.sum())
+            pooled, events, frames, clip_frames = agreement / agreement.sum(), [], None, None
         return Prediction(
             scores=dict(zip(self.labels, pooled.tolist(), strict=True)),
             label_set=model.card.label_set or f"the model's {len(model.labels)} labels",
@@ -170,10 +174,10 @@ def _segments(labels: list[str], times: np.ndarray, scores: np.ndarray, silent: 
 
 
 def _deviations(windows: Samples) -> np.ndarray:
-    """`windows.std(axis=1)` in a third of the time. Measured from the first sample, a constant gives exactly zero."""
+    """`windows.std(axis=1)` but faster. Measured from the first sample, a constant gives exactly zero."""
     offsets, size = windows - windows[:, :1], windows.shape[1]
-    variances = np.einsum("ws,ws->w", offsets, offsets) / size - (np.einsum("ws->w", offsets) / size) ** 2
-    return np.sqrt(np.maximum(variances, 0))
+    offsets -= np.einsum("ws->w", offsets)[:, None] / size
+    return np.sqrt(np.einsum("ws,ws->w", offsets, offsets) / size)
 
 
 def _sounding(levels: np.ndarray) -> np.ndarray:

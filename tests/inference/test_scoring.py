@@ -25,7 +25,7 @@ def test_one_window_is_the_softmax_of_the_module(model):
     assert (prediction.label, prediction.events, prediction.label_set) == ("hum", [], "the model's 3 labels")
 
 
-def test_a_long_recording_has_a_timeline_and_scores_by_duration(model):
+def test_a_long_recording_has_a_timeline_and_the_geometric_mean_of_its_scores(model):
     prediction = asczoo.predict(model, np.append(sound("hum", 1.5), sound("whistle", 0.5)), 16_000)
     assert [(s.start, s.end, s.label) for s in prediction.timeline] == [
         (0, 0.5, "hum"),
@@ -33,7 +33,9 @@ def test_a_long_recording_has_a_timeline_and_scores_by_duration(model):
         (1, 1.5, "hum"),
         (1.5, 2, "whistle"),
     ]
-    assert prediction.scores == pytest.approx({"hiss": 0, "hum": 0.75, "whistle": 0.25}, abs=0.08)
+    geometric = prediction.window_scores.astype(float).prod(axis=0) ** (1 / 4)
+    assert list(prediction.scores.values()) == pytest.approx(geometric / geometric.sum(), rel=1e-3)
+    assert prediction.label == "hum"
 
 
 @pytest.mark.parametrize("extra", [1, 32])
@@ -55,6 +57,13 @@ def test_pauses_do_not_vote_but_one_bang_does_not_mute_a_scene(model):
 def test_digital_silence_is_no_class(model):
     prediction = asczoo.predict(model, np.zeros(20_000), 16_000)
     assert prediction.silent and list(prediction.scores.values()) == pytest.approx([1 / 3] * 3)
+
+
+@pytest.mark.parametrize("level", np.linspace(0.1, 0.9, 9))
+def test_a_constant_is_silence_but_one_click_is_not(model, level):
+    click = np.zeros(8_000)
+    click[0] = level
+    assert [found.silent for found in asczoo.predict(model, [np.full(8_000, level), click], 16_000)] == [True, False]
 
 
 def test_other_rates_stereo_and_clipping_give_the_same_label(model, tmp_path):
