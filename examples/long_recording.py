@@ -13,7 +13,7 @@ from asczoo.inference.event_plot import plot_events
 from asczoo.zoo import open_model
 
 
-def main(recording, output, model="crnn.soundscapes"):
+def main(recording, output, model="flcam_crnn.soundscapes"):
     recording, output = Path(recording), Path(output)
     found = asczoo.predict(open_model(model), recording)
 

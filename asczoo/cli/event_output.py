@@ -50,7 +50,7 @@ class EventOutput:
         if model.task != "detection" and (tsv or audacity or plot or clip_level or threshold is not None):
             raise ModelError(
                 "--tsv, --audacity, --plot, --threshold and --clip-level are for events, and this model is a "
-                "classifier. Choose a detector with --model, such as crnn.soundscapes"
+                "classifier. Choose a detector with --model, such as flcam_crnn.soundscapes"
             )
         self.decoding, self.clip_level, self.tsv = Decoding.of(model), clip_level, tsv
         if threshold is not None:

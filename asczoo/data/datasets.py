@@ -31,7 +31,7 @@ ESC50_TABLE = "meta/esc50.csv"
 CAS_TABLE = "ICME2024_ASC_dev_label.csv"
 TAU_TABLE = "evaluation_setup/fold1_test.csv"
 
-SUBSET_FOLDERS = {
+SUBSET_FOLDERS: dict[Subset, tuple[str, ...]] = {
     "train": ("train", "training"),
     "validation": ("val", "valid", "validation"),
     "test": ("test", "testing", "eval", "evaluation"),

@@ -7,6 +7,7 @@ BUNDLED = Path(__file__).with_name("weights")
 #: "factory.tag" -> a bundled folder, or "hf://org/repo@commit". A factory's first tag is its default.
 WEIGHTS: dict[str, str | Path] = {
     "bc_pacn_64.esc10": BUNDLED / "bc_pacn_64.esc10",
+    "flcam_crnn.soundscapes": BUNDLED / "flcam_crnn.soundscapes",
 }
 
 #: What the command line uses when no model is named.

@@ -107,3 +107,17 @@ def test_a_plot_keeps_labels_as_text(tmp_path):
     assert r"$\bad{$ &lt;é&gt;" in (tmp_path / "plot.svg").read_text("utf-8")
     with pytest.raises(DataError, match="must end in"):
         plot_events(tones([], 1), [], tmp_path / "plot.wav", RATE)
+
+
+def test_the_bundled_detector_ignores_plain_noise():
+    noise = np.random.default_rng(0).normal(0, 0.001, 160_000)
+    assert asczoo.predict(asczoo.create("flcam_crnn.soundscapes"), noise, 16_000).events == []
+
+
+def test_the_bundled_detector_places_a_real_sneeze(shared_data):
+    sneeze = asczoo.load_audio(shared_data / "esc50" / "audio" / "5-187979-A-21.ogg", 16_000)
+    found = asczoo.predict(asczoo.create("flcam_crnn", pretrained=True), np.pad(sneeze, 160_000), 16_000)
+    best = max(found.events, key=lambda event: event.confidence)
+    assert (
+        best.label == "sneezing" and best.onset < 10 + np.abs(sneeze).argmax() / 16_000 < best.offset < best.onset + 1.5
+    )
