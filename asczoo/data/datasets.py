@@ -99,7 +99,7 @@ def cochlscene(root: str | Path, subset: Subset = "train") -> list[Clip]:
     return [replace(clip, group=user[1]) if user else clip for clip, user in zip(clips, users, strict=True)]
 
 
-def subset_folders(root: Path) -> dict[str, Path]:
+def subset_folders(root: Path) -> dict[Subset, Path]:
     """The folders of each subset, if `root` is divided so. A lone "train" may well be the class of that name."""
     found = {
         subset: folder
