@@ -53,7 +53,7 @@ class LogMel(nn.Module):
         mel_norm: Whether each filter has unit area in Hz (Slaney's normalisation), in place of unit height.
         preemphasis: a in x[n + 1] − a·x[n], applied first; it costs one sample.
         max_frames: Frames after this many are dropped.
-        relative: Whether to divide a clip's mels by their maximum before the log, which removes the recording level.
+        relative: Whether to divide a clip's mels by their maximum before the log, which removes the level.
         log: ln(x), log10(x), 10·log10(x) or 20·log10(x), of max(mel + offset, floor).
         offset: Added before the log.
         floor: The least value before the log.

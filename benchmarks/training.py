@@ -2,15 +2,16 @@
 
     python benchmarks/training.py [--device cuda --clips 8192 --epochs 30]
 
-The files are like TAU's: one second, 44.1 kHz, 24 bits. The baseline decodes them each epoch in a DataLoader with a worker
-a core, and runs torchaudio's Resample and MelSpectrogram and the eager fp32 network on each batch. Both sides use the
-same network, augmentations and batch size. The first epoch holds `fit`'s decoding into its cache and each side's start-up.
+The files are like TAU's: one second, 44.1 kHz, 24 bits. The baseline decodes them each epoch in a DataLoader with a
+worker a core, and runs torchaudio's Resample and MelSpectrogram and the eager fp32 network on each batch. Both sides
+use the same network, augmentations and batch size. The first epoch includes start-up, and `fit`'s decoding.
 """
 
 import argparse
 import os
 import tempfile
 import time
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -61,7 +62,7 @@ def baseline(paths: list[Path], device: str, epochs: int) -> list[float]:
     return ends
 
 
-def ours(paths: list[Path], device: str, epochs: int, compile: bool = False) -> list[float]:
+def ours(paths: list[Path], device: str, epochs: int, **accelerations) -> list[float]:
     """The time at the end of each epoch."""
     model, ends = asczoo.create("cp_mobile"), []
     asczoo.fit(
@@ -72,8 +73,8 @@ def ours(paths: list[Path], device: str, epochs: int, compile: bool = False) -> 
         epochs=epochs,
         batch_size=BATCH,
         device=device,
-        compile=compile,
         progress=False,
+        **accelerations,
     )
     return ends
 
@@ -83,11 +84,10 @@ def main() -> None:
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--clips", type=int, default=1024)
     parser.add_argument("--epochs", type=int, default=4)
-    parser.add_argument("--compile", action="store_true", help="also time fit(compile=True)")
     options = parser.parse_args()
     contenders = {"baseline": baseline, "fit": ours}
-    if options.compile:
-        contenders["fit, compile=True"] = lambda *arguments: ours(*arguments, compile=True)
+    if options.device != "cpu":
+        contenders["fit, accelerated"] = partial(ours, resident_audio=True, precision="bf16", cuda_graph=True)
     rows, rates = [], []
     with tempfile.TemporaryDirectory() as folder:
         os.environ["ASCZOO_CACHE"] = f"{folder}/cache"

@@ -31,6 +31,7 @@ def measure(name):
         "params": report.params,
         "macs": report.macs,
         "weights": weights_of(name),
+        "licenses": {tagged: asczoo.create(tagged).card.license for tagged in weights_of(name)},
     }
 
 

@@ -125,23 +125,25 @@ class ImpulseResponse(Augmentation):
 class RandomMicrophone(Augmentation):
     """Filter clips, each with `probability`, by a made-up microphone, which needs no recorded responses.
 
-    Its curve has nine points within ±`decibels` over seven octaves, a random low cut and a random high cut. A clip
-    keeps its level.
+    Its curve has a broad shape within ±`decibels`, a ripple of up to as much at every fifth of an octave, as a
+    housing's reflections cause, and a random low cut and high cut. A clip keeps its level.
     """
 
-    def __init__(self, decibels: float = 8.0, probability: float = 0.5) -> None:
+    def __init__(self, decibels: float = 6.0, probability: float = 0.5) -> None:
         super().__init__()
         self.decibels, self.probability = decibels, probability
 
     def change(self, signal: Tensor) -> Tensor:
-        # Octaves under the Nyquist frequency, from -8 to 0.
-        octaves = (2 * torch.fft.rfftfreq(signal.shape[1], device=signal.device)).log2().clamp(min=-8)
-        points = torch.linspace(-7, 0, 9, device=signal.device)
-        tents = (1 - (octaves.clamp(min=-7) - points[:, None]).abs() * 8 / 7).clamp(min=0)
-        curve = torch.empty(len(signal), 9, device=signal.device).uniform_(-self.decibels, self.decibels) @ tents
+        def wander(points: int) -> Tensor:
+            values = torch.empty(len(signal), 1, points, device=signal.device).uniform_(-self.decibels, self.decibels)
+            return functional.interpolate(values, len(octaves), mode="linear", align_corners=True)[:, 0]
+
+        octaves = torch.linspace(-8, 0, 513, device=signal.device)  # under the Nyquist frequency
+        curve = wander(9) + wander(41) * uniform(signal)
         curve -= 12 * (uniform(signal, -9, -4) - octaves).clamp(min=0)
-        curve -= 24 * (octaves - uniform(signal, -1.2, 1.2)).clamp(min=0)
-        heard = _filtered(signal, 10 ** (curve / 20))
+        curve -= 24 * (octaves - uniform(signal, -1.2, 3)).clamp(min=0)
+        nearest = 512 + 64 * (2 * torch.fft.rfftfreq(signal.shape[1], device=signal.device)).log2().clamp(min=-8)
+        heard = _filtered(signal, (10 ** (curve / 20)).index_select(1, nearest.round().long()))
         return torch.where(chance(signal, self.probability), heard * (level(signal) / level(heard)), signal)
 
 

@@ -1,12 +1,18 @@
 """The commands, and how their errors reach the user."""
 
 import sys
-from importlib import import_module
-from importlib.util import find_spec
 
 import typer
 
+from asczoo.cli.audit import audit
+from asczoo.cli.evaluate import evaluate
+from asczoo.cli.export import export
+from asczoo.cli.finetune import finetune
+from asczoo.cli.list_models import list_models
 from asczoo.cli.output import print_error
+from asczoo.cli.predict import predict
+from asczoo.cli.push import push
+from asczoo.cli.train import train
 from asczoo.errors import AsczooError
 
 app = typer.Typer(
@@ -17,14 +23,9 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 
-for _name in ("list_models", "predict", "audit", "finetune", "train", "evaluate", "export", "push"):
-    if find_spec(f"asczoo.cli.{_name}"):
-        app.command(_name.removesuffix("_models"))(getattr(import_module(f"asczoo.cli.{_name}"), _name))
-
-
-@app.callback()
-def _root() -> None:
-    pass
+app.command("list")(list_models)
+for command in (predict, audit, finetune, train, evaluate, export, push):
+    app.command()(command)
 
 
 def main(arguments: list[str] | None = None) -> None:

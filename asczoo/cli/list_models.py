@@ -47,5 +47,8 @@ def cells(model: dict[str, Any]) -> tuple[str, ...]:
         "x".join(map(str, model["input_shape"])),
         f"{model['params']:,}",
         f"{model['macs'] / 1e6:,.1f}M",
-        ", ".join(name.partition(".")[2] for name in model["weights"]),
+        ", ".join(
+            name.partition(".")[2] + " (non-commercial)" * ("-nc-" in model["licenses"][name])
+            for name in model["weights"]
+        ),
     )

@@ -14,17 +14,18 @@ from asczoo.model import AudioModel, evaluating
 _BLOCK = 256
 # A classifier's crop must have this share of the energy of its clip's loud crops, or the label would not be true of it.
 _LEAST_ENERGY = 0.01
-# All audio moves to the GPU if it takes no more than this share of the free memory.
-_RESIDENT_SHARE = 0.5
 
 
 class Crops:
     """A step's batch in two halves: `draw` on the host, then `batch` on the device, where a CUDA graph can replay it.
 
-    Clips shorter than `length` samples are followed by silence, as in `predict`.
+    Clips shorter than `length` samples are followed by silence, as in `predict`. With `resident`, all the audio is
+    copied to the device.
     """
 
-    def __init__(self, model: AudioModel, clips: Sequence[Clip], audio: Sequence[np.ndarray], length: int) -> None:
+    def __init__(
+        self, model: AudioModel, clips: Sequence[Clip], audio: Sequence[np.ndarray], length: int, resident: bool = False
+    ) -> None:
         self.audio, self.length, self.device = audio, length, model.device
         self.classes, self.sample_rate = len(model.labels), model.sample_rate
         self._starts: dict[int, np.ndarray] = {}
@@ -45,7 +46,7 @@ class Crops:
                 for row, event in zip(rows, clip.events or (), strict=False):
                     row[:] = numbers[event.label], event.onset, event.offset
             self.events = self._tensor(events)
-        self.resident = self._move_audio() if self.device.type == "cuda" else None
+        self.resident = self._move_audio() if resident else None
 
     def draw(self, indices: np.ndarray, random: np.random.Generator) -> list[Tensor]:
         """Choose where each clip's crop starts. The tensors are on the host."""
@@ -76,7 +77,7 @@ class Crops:
         return Batch(waveform, targets, labelled, indices, frame_targets, timed)
 
     def _frame_targets(self, indices: Tensor, starts: Tensor) -> Tensor:
-        """(batch, frames, classes). The frames divide the crop evenly, and one is active if an event holds its centre."""
+        """(batch, frames, classes). The frames divide the crop evenly; one is active if an event holds its centre."""
         classes, onsets, offsets = self.events[indices, None].unbind(-1)
         centres = (torch.arange(self.frames, device=self.device) + 0.5) * (self.length / self.frames)
         times = ((starts[:, None] + centres) / self.sample_rate)[..., None]
@@ -92,11 +93,9 @@ class Crops:
             self._starts[index] = _blocks_with_sound(self.audio[index], self.length)
         return min(slack, int(self._starts[index][int(draw * len(self._starts[index]))]) * _BLOCK)
 
-    def _move_audio(self) -> tuple[Tensor, Tensor] | None:
-        """All samples end to end, and where each clip begins; or None if they do not fit."""
+    def _move_audio(self) -> tuple[Tensor, Tensor]:
+        """All samples end to end, and where each clip begins."""
         offsets = np.cumsum([0, *(max(len(samples), self.length) for samples in self.audio)])
-        if 4 * offsets[-1] > _RESIDENT_SHARE * torch.cuda.mem_get_info(self.device)[0]:
-            return None
         resident = torch.empty(int(offsets[-1]), device=self.device)
         for group in np.array_split(np.arange(len(self.audio)), min(len(self.audio), offsets[-1] // 2**24 + 1)):
             first, last = offsets[group[0]], offsets[group[-1] + 1]

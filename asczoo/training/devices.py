@@ -2,10 +2,10 @@
 
 import atexit
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 
 import torch
-from torch import Tensor, distributed, nn
+from torch import Tensor, distributed
 
 from asczoo.errors import TrainingError
 
@@ -38,18 +38,8 @@ def join_processes(device: torch.device) -> tuple[int, int]:
     return (distributed.get_rank(), distributed.get_world_size()) if distributed.is_initialized() else (0, 1)
 
 
-def is_known_code(parts: Iterable[nn.Module]) -> bool:
-    """Whether all this code is ours or torch's, and so is known to suit CUDA graphs and the channels-last layout."""
-    return all(
-        type(module).__module__.startswith(("asczoo.", "torch.nn."))
-        and not (module._forward_hooks or module._forward_pre_hooks)
-        for part in parts
-        for module in part.modules()
-    )
-
-
 class Replay:
-    """Calls `work` on host tensors of fixed shapes, as one CUDA graph. These networks are otherwise bound by launches."""
+    """Calls `work` on host tensors of fixed shapes as one CUDA graph, which saves a launch for each kernel."""
 
     def __init__(self, work: Callable[..., None], device: torch.device) -> None:
         self.work, self.device = work, device

@@ -20,7 +20,7 @@ from asczoo.errors import DataError, TrainingError
 from asczoo.model import AudioModel, evaluating
 from asczoo.progress import progress_bar
 from asczoo.training.crops import Crops
-from asczoo.training.devices import choose_device, is_known_code, is_main_process
+from asczoo.training.devices import choose_device, is_main_process
 from asczoo.training.history import Checkpoints, History
 from asczoo.training.losses import LossTerm, Supervised
 from asczoo.training.samplers import Sampler, Shuffled
@@ -30,7 +30,7 @@ from asczoo.training.stepper import Stepper
 Validate = Callable[[AudioModel], dict[str, float]]
 
 # These say how a run computes, not what, so it may be resumed with others.
-_FREE_SETTINGS = ("device", "precision", "cuda_graph", "compile", "checkpoint_seconds", "progress")
+_FREE_SETTINGS = ("device", "precision", "resident_audio", "cuda_graph", "compile", "checkpoint_seconds", "progress")
 # Epochs can take milliseconds, so the log file is rewritten by the clock.
 _LOG_SECONDS = 2.0
 
@@ -71,7 +71,7 @@ def fit(
     audio = decode_clips(clips, model.sample_rate, model.resampler)
     length = round((settings.crop_seconds or model.clip_seconds) * model.sample_rate)
     with _training_on(device, model, [*losses, *augmentations]):
-        crops = Crops(model, clips, audio, length)
+        crops = Crops(model, clips, audio, length, settings.resident_audio)
         if not crops.labelled.any() and all(isinstance(term, Supervised) for term in losses):
             raise DataError(f"none of the {len(clips)} clips has labels for {model.task}")
         stepper = Stepper(model, crops, sampler or Shuffled(len(clips)), losses, augmentations, settings)
@@ -197,7 +197,7 @@ def _training_on(device: torch.device, model: AudioModel, helpers: list[nn.Modul
 
 def _lay_out(part: nn.Module, layout: torch.memory_format) -> None:
     """Channels-last makes these convolutions half as fast again. A user's code may `.view` its maps, so it is left."""
-    if is_known_code([part]):
+    if all(type(module).__module__.startswith(("asczoo.", "torch.nn.")) for module in part.modules()):
         part.to(memory_format=layout)  # type: ignore[call-overload]
 
 

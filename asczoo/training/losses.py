@@ -75,8 +75,8 @@ class Distillation(LossTerm):
     """`weight` times KL(teacher ‖ student) at a `temperature`, on every clip, labelled or not.
 
     Args:
-        teachers: A module from waveforms (batch, samples) to logits in the student's order of labels, or a list of them,
-            whose logits are averaged. They hear the student's augmented waveform, converted to their own `sample_rate`
+        teachers: A module from waveforms (batch, samples) to logits in the student's order of labels, or a list of
+            them, whose logits are averaged. They hear the student's augmented waveform, at their own `sample_rate`
             if they have that attribute. Or cached logits, (training clips, classes).
         scale_by_temperature: Multiply by temperature², which keeps the gradient's size as the temperature changes.
     """

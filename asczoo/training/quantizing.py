@@ -52,7 +52,7 @@ def quantize(
     small = calibrate(model, clips, progress)
     if epochs:
         losses = None if is_detector else [Distillation(float_copy(model), temperature=1.0)]
-        fit(small, clips, losses, epochs=epochs, learning_rate=LEARNING_RATE, weight_decay=0.0, precision="fp32",
+        fit(small, clips, losses, epochs=epochs, learning_rate=LEARNING_RATE, weight_decay=0.0,
             progress=progress)  # fmt: skip
     return freeze(small)
 

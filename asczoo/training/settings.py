@@ -16,7 +16,7 @@ Optimizer = Literal["adamw", "adam", "sgd", "muon"]
 _CHOICES = {
     "optimizer": get_args(Optimizer),
     "schedule": ("cosine", "constant", "step", "ramp"),
-    "precision": ("auto", "fp32", "bf16"),
+    "precision": ("fp32", "bf16"),
 }
 
 
@@ -44,10 +44,11 @@ class Settings:
         patience: Stop after this many validations without a higher `monitor`.
         seed: With the step number, it fixes every random draw.
         device: "auto" takes CUDA, then MPS, then the CPU.
-        precision: Of the network's arithmetic. "auto" is bf16 on a GPU that has it and fp32 elsewhere.
-        cuda_graph: Replay each step as one CUDA graph. That freezes any Python logic in it, so None does it only when
-            every module involved is asczoo's or torch's.
-        compile: Pass the network through `torch.compile`. It pays on a GPU in runs of several minutes.
+        precision: Of the network's arithmetic. The front end and the losses stay in fp32.
+        resident_audio: Whether to copy all the audio to the device once, and cut the crops there.
+        cuda_graph: Whether to replay each step as one CUDA graph, on a single GPU. That freezes any Python logic in
+            the network, the losses and the augmentations; asczoo's own have none.
+        compile: Whether to pass the network through `torch.compile`.
         checkpoint_seconds: Time between checkpoints.
         progress: Whether to show a progress bar on a terminal.
     """
@@ -72,8 +73,9 @@ class Settings:
     patience: int | None = None
     seed: int = 0
     device: str = "auto"
-    precision: Literal["auto", "fp32", "bf16"] = "auto"
-    cuda_graph: bool | None = None
+    precision: Literal["fp32", "bf16"] = "fp32"
+    resident_audio: bool = False
+    cuda_graph: bool = False
     compile: bool = False
     checkpoint_seconds: float = 60.0
     progress: bool = True
@@ -118,8 +120,8 @@ class Settings:
 
 
 def build_optimizers(settings: Settings, model: AudioModel) -> list[torch.optim.Optimizer]:
-    """Optimizers with a "factor" on the rate in each group. On CUDA the rates are tensors, for a graph to read."""
-    on_cuda = model.device.type == "cuda"
+    """Optimizers with a "factor" on the rate in each group. For a CUDA graph the rates are tensors."""
+    replayed = settings.cuda_graph and model.device.type == "cuda"
     treats_head_apart = settings.body_rate != 1 or settings.optimizer == "muon"
     in_head = set(model.head.parameters() if treats_head_apart else ())
     members: dict[tuple[bool, float, float], list[nn.Parameter]] = {}
@@ -131,9 +133,9 @@ def build_optimizers(settings: Settings, model: AudioModel) -> list[torch.optim.
         members.setdefault((for_muon, factor, settings.weight_decay if is_matrix else 0.0), []).append(weight)
     groups: dict[bool, list[dict[str, Any]]] = {False: [], True: []}
     for (for_muon, factor, decay), weights in members.items():
-        rate = torch.zeros((), device=model.device) if on_cuda else 0.0
+        rate = torch.zeros((), device=model.device) if replayed else 0.0
         groups[for_muon].append({"params": weights, "factor": factor, "weight_decay": decay, "lr": rate})
     if settings.optimizer == "sgd":
         return [torch.optim.SGD(groups[False], momentum=0.9, fused=True)]
     adam = torch.optim.Adam if settings.optimizer == "adam" else torch.optim.AdamW
-    return [adam(groups[False], fused=True, capturable=on_cuda), *([Muon(groups[True])] if groups[True] else [])]
+    return [adam(groups[False], fused=True, capturable=replayed), *([Muon(groups[True])] if groups[True] else [])]

@@ -1,7 +1,7 @@
 """One update of the weights."""
 
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import numpy as np
@@ -13,7 +13,7 @@ from asczoo.blocks.heads import Detection
 from asczoo.errors import TrainingError
 from asczoo.model import AudioModel
 from asczoo.training.crops import Crops
-from asczoo.training.devices import Replay, is_known_code, join_processes
+from asczoo.training.devices import Replay, join_processes
 from asczoo.training.losses import LossTerm, Step
 from asczoo.training.samplers import Sampler
 from asczoo.training.settings import Settings, build_optimizers
@@ -44,9 +44,6 @@ class Stepper:
         self.number = torch.zeros((), device=device)
         #: Each term's sum since `take_losses`, then the number of steps. Reading it makes the host wait.
         self.sums = torch.zeros(len(losses) + 1, device=device)
-        on_cuda = device.type == "cuda"
-        has_bf16 = on_cuda and torch.cuda.is_bf16_supported(including_emulation=False)
-        self.bf16 = has_bf16 if settings.precision == "auto" else settings.precision == "bf16"
 
         self.network: Callable[[Tensor], Any] = model.network
         if self.processes > 1:
@@ -55,8 +52,8 @@ class Stepper:
             self.network = nn.parallel.DistributedDataParallel(model.network)
         if settings.compile:
             self.network = torch.compile(self.network, dynamic=False)
-        replay = is_known_code([model, *losses, *augmentations]) if settings.cuda_graph is None else settings.cuda_graph
-        self.replay = Replay(self._update, device) if replay and on_cuda and self.processes == 1 else None
+        replayed = settings.cuda_graph and device.type == "cuda" and self.processes == 1
+        self.replay = Replay(self._update, device) if replayed else None
 
     def enter_training_mode(self) -> None:
         """Set the modes, at the start and after each validation."""
@@ -122,7 +119,9 @@ class Stepper:
         self.sums.copy_(state["sums"])
 
     def _autocast(self) -> AbstractContextManager[Any]:
-        return torch.autocast(self.device.type, torch.bfloat16, self.bf16, cache_enabled=False)
+        if self.settings.precision == "fp32":
+            return nullcontext()
+        return torch.autocast(self.device.type, torch.bfloat16, cache_enabled=False)
 
     def _update(self, *drawn: Tensor) -> None:
         for weight in self.weights:

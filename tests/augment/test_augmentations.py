@@ -67,7 +67,7 @@ def test_a_random_microphone_is_a_smooth_curve_within_its_limits():
     click = torch.zeros(50, 16_000).index_fill(1, torch.tensor(0), 1)
     curves = decibels(torch.fft.rfft(augment.RandomMicrophone(6, probability=1)(click)).abs())[:, 500:3_400]
     spread = curves.amax(1) - curves.amin(1)
-    assert 6 < spread.max() <= 12 and curves.diff().abs().max() < 0.1
+    assert 12 < spread.max() <= 24 and curves.diff().abs().max() < 1.2
 
 
 def test_freq_mixstyle_blends_the_statistics_of_two_clips():

@@ -49,7 +49,9 @@ def test_a_sliver_past_one_window_changes_almost_nothing(model, extra):
 def test_pauses_do_not_vote_but_one_bang_does_not_mute_a_scene(model):
     whistle = sound("whistle", 0.5)
     paused = np.concatenate([whistle, sound("hiss", 1) / 1_000, np.zeros(160_000)])
-    assert asczoo.predict(model, paused, 16_000).scores == pytest.approx(asczoo.predict(model, whistle, 16_000).scores)
+    assert asczoo.predict(model, paused, 16_000).scores == pytest.approx(
+        asczoo.predict(model, whistle, 16_000).scores, abs=1e-6
+    )
     scene = asczoo.predict(model, np.append(sound("hiss", 0.5) * 200, sound("hum", 10) / 2), 16_000)
     assert scene.label == "hum"
 

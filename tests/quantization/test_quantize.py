@@ -14,7 +14,6 @@ from asczoo.errors import CheckpointError, DataError, ModelError, TrainingError
 from asczoo.quantization import freeze, layers
 from asczoo.quantization.arithmetic import decode, encode, round_input
 from asczoo.quantization.calibration import input_ranges
-from asczoo.training.devices import is_known_code
 from asczoo.training.quantizing import calibrate
 from tests.deploying import ZOO, Residual, Sequences, Unusual, around, noise_clips, trained, waveforms, zoo_model
 from tests.detectors import scenes, small_detector
@@ -165,11 +164,6 @@ def test_epochs_train_before_storing(task):
     plain, tuned = (asczoo.quantize(model, data, epochs=epochs).state_dict() for epochs in (0, 8))
     assert {name: tensor.dtype for name, tensor in tuned.items()} == {name: t.dtype for name, t in plain.items()}
     assert any(not torch.equal(tuned[name], plain[name]) for name in plain)
-
-
-def test_only_our_own_networks_count_as_safe_for_cuda_graphs():
-    assert is_known_code([calibrate(small_model(), clips(1))])
-    assert not is_known_code([calibrate(around(Sequences()), clips(1)).network])
 
 
 def test_simulation_never_reads_a_value_on_the_host():

@@ -84,7 +84,7 @@ def test_the_seed_fixes_the_weights():
     assert not same_weights(models[0].state_dict(), models[2].state_dict())
 
 
-@pytest.mark.parametrize("optimizer", ["adamw", "sgd"])
+@pytest.mark.parametrize("optimizer", ["adamw", "sgd", "muon"])
 def test_an_interrupted_run_resumes_to_the_same_weights_and_log(tmp_path, optimizer):
     def run(act, folder):
         model = fresh()
@@ -147,7 +147,7 @@ def test_two_processes_under_torchrun_learn_one_model(tmp_path):
 def test_a_non_finite_loss_stops_at_the_last_good_checkpoint(tmp_path):
     model = fresh()
     losses = [Supervised(), After(lambda: float("nan"))]
-    with pytest.raises(TrainingError, match="not finite by step 8.*as at step 7"):
+    with pytest.raises(TrainingError, match=r"not finite by step 8.*as at step 7"):
         asczoo.fit(model, clips(), losses, steps=20, batch_size=4, folder=tmp_path, checkpoint_seconds=0, device="cpu")
     assert all(weight.isfinite().all() for weight in model.parameters())
     assert same_weights(model.state_dict(), torch.load(tmp_path / "checkpoint.pt")["stepper"]["model"])
@@ -194,6 +194,13 @@ def test_a_student_learns_from_a_teacher_at_another_rate_without_labels():
     assert same_weights(teacher.state_dict(), before)
 
 
+def test_resident_audio_gives_the_same_weights():
+    models, data = [fresh(), fresh()], clips(2, seconds=0.2) + clips(2, seconds=0.9)
+    for model, resident in zip(models, (False, True), strict=True):
+        asczoo.fit(model, data, steps=3, resident_audio=resident, device="cpu")
+    assert same_weights(models[0].state_dict(), models[1].state_dict())
+
+
 def test_mixed_precision_stays_finite_on_a_full_scale_tone():
     loud = [asczoo.Clip(clip.audio / abs(clip.audio).max(), clip.label, sample_rate=16_000) for clip in clips()]
     history = asczoo.fit(fresh(), loud, steps=20, precision="bf16")
@@ -227,12 +234,12 @@ def test_schedules(settings, expected):
 
 
 @pytest.mark.cuda
-@pytest.mark.parametrize("optimizer", ["adamw", "sgd"])
+@pytest.mark.parametrize("optimizer", ["adamw", "sgd", "muon"])
 def test_a_cuda_graph_trains_as_eager_steps_do(optimizer):
     results = []
     for cuda_graph in (False, True):
         model = fresh()
-        settings = Settings(steps=20, batch_size=6, optimizer=optimizer, precision="fp32", cuda_graph=cuda_graph)
+        settings = Settings(steps=20, batch_size=6, optimizer=optimizer, cuda_graph=cuda_graph)
         losses = [Supervised(), Distillation(small_model(sample_rate=32_000))]
         history = asczoo.fit(model, clips(seconds=0.8), losses, augmentations=every_augmentation(), settings=settings)
         assert model.device.type == "cpu"

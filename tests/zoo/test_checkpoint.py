@@ -82,6 +82,7 @@ def test_a_checkpoint_of_format_1_still_gives_its_logits():
         "crnn": 1746430777,
         "fdy_crnn": 2482502984,
         "flcam_crnn": 3872473725,
+        "fused_mobile": 1181216904,
         "mar_cnn": 817300871,
         "mha_crnn": 1325832478,
         "pacn": 3827416676,

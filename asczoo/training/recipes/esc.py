@@ -16,6 +16,8 @@ from asczoo.training.evaluation import attach_report, evaluate
 from asczoo.training.loop import fit
 from asczoo.training.losses import Distillation, LossTerm, Supervised
 from asczoo.training.recipes.registry import RecipeSettings, recipe
+from asczoo.training.settings import Optimizer
+from asczoo.zoo.factories.fused_mobile import LEVEL_FREE_FRONTEND
 
 _CREDIT = (
     "Collected and labelled by K. J. Piczak, from recordings by the Freesound authors named in the data set's licence"
@@ -30,7 +32,6 @@ class ESCSettings(RecipeSettings):
         model: A factory. It gets a 16 kHz front end that ignores the recording level.
         width: The factory's width; None keeps its own.
         mels: Mel bins.
-        hop_size: Samples between frames.
         clip_seconds: The model's window.
         esc10: Whether to use only the ten classes that are CC BY.
         without: Classes to leave out.
@@ -38,15 +39,15 @@ class ESCSettings(RecipeSettings):
         test_fold: The fold to score on. It chooses nothing.
         speed: The greatest change of speed, either way.
         mixing: The share of examples that are a mix of two clips.
+        microphones: The share of examples that go through a made-up microphone.
         teachers: Saved models to distil from.
         distillation: Their share of the loss.
         temperature: The logits are divided by it at the end, since training on mixes leaves a model too unsure.
     """
 
-    model: str = "bc_pacn_64"
+    model: str = "fused_mobile"
     width: int | None = None
-    mels: int = 128
-    hop_size: int = 250
+    mels: int = 64
     clip_seconds: float = 1.0
     esc10: bool = False
     without: tuple[str, ...] = ()
@@ -54,11 +55,13 @@ class ESCSettings(RecipeSettings):
     test_fold: int = 5
     speed: float = 1.2
     mixing: float = 0.7
+    microphones: float = 0.6
     teachers: tuple[str, ...] = ()
     distillation: float = 0.8
-    temperature: float = 1.0
-    steps: int | None = 3000
-    learning_rate: float = 0.008
+    temperature: float = 0.6
+    steps: int | None = 5000
+    optimizer: Optimizer = "muon"
+    learning_rate: float = 0.01
     weight_decay: float = 0.05
 
     @classmethod
@@ -91,37 +94,19 @@ def esc(data: str | Path, settings: ESCSettings, folder: Path) -> AudioModel:
 
 
 def _new_model(settings: ESCSettings, labels: list[str]) -> AudioModel:
-    frontend = {
-        "sample_rate": 16_000,
-        "fft_size": 1024,
-        "window_size": 512,
-        "hop_size": settings.hop_size,
-        "mels": settings.mels,
-        "min_frequency": 30.0,
-        "power": 2,
-        "mel_norm": False,
-        # Everything 80 dB under a window's peak is alike, be it digital silence or a codec's noise.
-        "relative": True,
-        "log": "natural",
-        "offset": 1e-8,
-        "floor": 0.0,
-        "shift": 9.0,
-        "scale": 0.25,
-    }
+    # A family keeps its own window, mel scale, normalisation and deltas.
+    frontend = {**LEVEL_FREE_FRONTEND, "mels": settings.mels, "power": 2, "log": "natural", "mel_norm": False}
     width: dict[str, Any] = {} if settings.width is None else {"width": settings.width}
     return zoo.create(settings.model, labels=labels, frontend=frontend, clip_seconds=settings.clip_seconds, **width)
 
 
 def _augmentations(settings: ESCSettings) -> list[augment.Augmentation]:
-    frames = round((settings.crop_seconds or settings.clip_seconds) * 16_000 / settings.hop_size)
     return [
         augment.Speed(1 / settings.speed, settings.speed),
         augment.TimeRoll(),
         augment.Mixup(alpha=1.0, probability=settings.mixing, match_levels=True),
-        augment.AddNoise(15, 50, probability=0.2),
-        augment.RandomMicrophone(),
+        augment.RandomMicrophone(probability=settings.microphones),
         augment.Silence(0.005),
-        augment.SpecAugment(bins=settings.mels // 8, frames=frames // 10),
     ]
 
 

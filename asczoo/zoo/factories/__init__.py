@@ -9,6 +9,6 @@ Every factory takes these arguments, and returns an `AudioModel` with random wei
 - `clip_seconds`: the length of a training clip, and of the windows that long recordings are cut into.
 """
 
-from asczoo.zoo.factories import bc_resnet, cp_mobile, crnn, mar_cnn, pacn, se_trans, tf_sepnet
+from asczoo.zoo.factories import bc_resnet, cp_mobile, crnn, fused_mobile, mar_cnn, pacn, se_trans, tf_sepnet
 
-__all__ = ["bc_resnet", "cp_mobile", "crnn", "mar_cnn", "pacn", "se_trans", "tf_sepnet"]
+__all__ = ["bc_resnet", "cp_mobile", "crnn", "fused_mobile", "mar_cnn", "pacn", "se_trans", "tf_sepnet"]

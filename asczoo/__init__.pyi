@@ -1,0 +1,60 @@
+from . import audio, augment, blocks, data, errors, metrics, networks, training
+from .audio import load_audio
+from .complexity import DCASE2022, DCASE2024, DCASE2025, Budget, audit
+from .data.clip import Clip
+from .deployment import export
+from .errors import AsczooError, BudgetExceeded
+from .events import Event
+from .frontend import LogMel
+from .inference.prediction import Prediction
+from .inference.predictor import Predictor
+from .inference.scoring import predict
+from .model import AudioModel
+from .training.evaluation import evaluate
+from .training.finetuning import finetune
+from .training.loop import fit
+from .training.quantizing import quantize
+from .training.recipes import train
+from .zoo import create, list_models, load, register, save
+from .zoo.dcase_baseline import import_dcase_baseline
+from .zoo.hub import push_to_hub
+
+__version__: str
+__all__ = [
+    "DCASE2022",
+    "DCASE2024",
+    "DCASE2025",
+    "AsczooError",
+    "AudioModel",
+    "Budget",
+    "BudgetExceeded",
+    "Clip",
+    "Event",
+    "LogMel",
+    "Prediction",
+    "Predictor",
+    "audio",
+    "audit",
+    "augment",
+    "blocks",
+    "create",
+    "data",
+    "errors",
+    "evaluate",
+    "export",
+    "finetune",
+    "fit",
+    "import_dcase_baseline",
+    "list_models",
+    "load",
+    "load_audio",
+    "metrics",
+    "networks",
+    "predict",
+    "push_to_hub",
+    "quantize",
+    "register",
+    "save",
+    "train",
+    "training",
+]

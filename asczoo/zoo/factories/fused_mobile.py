@@ -1,0 +1,36 @@
+"""Fused-Mobile, and the front end of all the bundled classifiers."""
+
+from collections.abc import Sequence
+
+from asczoo.model import AudioModel
+from asczoo.networks.fused_mobile import FusedMobile
+from asczoo.zoo.factories.parts import TAU_LABELS, Settings, adapt_frontend, assemble
+from asczoo.zoo.registry import register
+
+#: It ignores the recording level, and all that is 80 dB under a window's peak is alike: silence, or codec noise.
+LEVEL_FREE_FRONTEND = {
+    "sample_rate": 16_000,
+    "fft_size": 512,
+    "window_size": 512,
+    "hop_size": 250,
+    "mels": 64,
+    "min_frequency": 30.0,
+    "relative": True,
+    "offset": 1e-8,
+    "shift": 9.0,
+    "scale": 0.25,
+}
+
+
+@register
+def fused_mobile(
+    *,
+    labels: Sequence[str] = TAU_LABELS,
+    width: int = 16,
+    sample_rate: int | None = None,
+    frontend: Settings | None = None,
+    clip_seconds: float = 1.0,
+) -> AudioModel:
+    """asczoo's own network, made to fill 128 kB in INT8 and to train quickly on a CPU."""
+    log_mel = adapt_frontend(LEVEL_FREE_FRONTEND, sample_rate, frontend)
+    return assemble(log_mel, FusedMobile(len(labels), width, log_mel.channels), labels, clip_seconds)
