@@ -49,7 +49,7 @@ class LogMel(nn.Module):
         window: The window function.
         periodic: Whether the window is periodic or symmetric.
         power: 2 filters the power spectrum, 1 the magnitude.
-        mel_scale: "htk" and "slaney" have triangles that are straight in Hz; "kaldi" is "htk" with them straight in mels.
+        mel_scale: "htk" and "slaney" have triangles straight in Hz; "kaldi" is "htk" with them straight in mels.
         mel_norm: Whether each filter has unit area in Hz (Slaney's normalisation), in place of unit height.
         preemphasis: a in x[n + 1] − a·x[n], applied first; it costs one sample.
         max_frames: Frames after this many are dropped.

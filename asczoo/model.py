@@ -156,8 +156,9 @@ class AudioModel(nn.Module):
     def head(self) -> nn.Module:
         """The network's `Head`, or else its last linear or convolution layer with one output a label."""
         layers = list(self.network.modules())
-        heads: list[nn.Module] = [layer for layer in layers if isinstance(layer, Head)][:1]
-        heads = heads or [
+        if (own := next((layer for layer in layers if isinstance(layer, Head)), None)) is not None:
+            return own
+        heads = [
             layer
             for layer in layers
             if isinstance(layer, nn.Linear | nn.Conv1d | nn.Conv2d) and len(layer.weight) == len(self.labels)

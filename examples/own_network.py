@@ -78,7 +78,8 @@ def with_torchaudio_frontend(labels: Sequence[str]) -> asczoo.AudioModel:
     return asczoo.AudioModel(frontend, build_network(len(labels), 16), labels)
 
 
-def main(folder: str, output: str, epochs: int = 30) -> None:
+def main(folder: str, output: str, epochs: int = 40) -> None:
+    torch.manual_seed(0)
     labels = asczoo.data.clip_labels(asczoo.data.load_clips(folder))
     model = asczoo.create("my_net", labels=labels)
     report = asczoo.audit(model, budget=asczoo.DCASE2024)

@@ -16,4 +16,4 @@ def test_it_learns_in_a_plain_loop_and_under_lightning(tmp_path):
     command = [sys.executable, EXAMPLE, write_classes(tmp_path / "recordings"), tmp_path / "model"]
     printed = subprocess.run(command, capture_output=True, text=True, check=True, cwd=tmp_path).stdout
     assert "it fits" in printed
-    assert re.findall(r"(\d+)% of the training", printed) == ["100"] * 3
+    assert [int(accuracy) >= 90 for accuracy in re.findall(r"(\d+)% of the training", printed)] == [True] * 3

@@ -115,7 +115,7 @@ def _divide_logits(model: AudioModel, temperature: float) -> None:
     """Fold the temperature into the head's last layer, so that every export of the model has it too."""
     last = [layer for layer in model.head.modules() if list(layer.parameters(recurse=False))][-1]
     for weight in last.parameters():
-        weight /= temperature
+        weight.div_(temperature)
 
 
 def _card(settings: ESCSettings, classes: int) -> Card:
