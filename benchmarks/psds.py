@@ -1,7 +1,7 @@
 """Time PSDS1 and PSDS2 of DESED's 50 operating points, from the files, against psds_eval 0.5.3.
 
-    python -m venv /tmp/psds && /tmp/psds/bin/pip install psds_eval==0.5.3 'numpy<2' 'pandas<2.1'
-    python benchmarks/psds.py FOLDER --reference /tmp/psds/bin/python
+    python -m venv psds-venv && psds-venv/bin/pip install psds_eval==0.5.3 'numpy<2' 'pandas<2.1'
+    python benchmarks/psds.py FOLDER --reference psds-venv/bin/python
 
 FOLDER has validation.tsv, validation_durations.tsv and a table per threshold in student/predictions_operating_points/.
 Times are CPU seconds on one thread, without imports: the best of three new processes, so that nothing is cached.

@@ -2,8 +2,9 @@
 
     python benchmarks/transfer.py --data ESC-50 --run runs/forty
 
-It pre-trains on 40 classes of ESC-50, once, in the run's folder. The other ten are every fifth class by ESC-50's
-numbers. Each draw takes five clips a class from folds 1 to 3. `finetune`'s defaults are chosen with `--fold 4`.
+It pre-trains fused_mobile on 40 classes of ESC-50, once, in the run's folder. The other ten are every fifth class by
+ESC-50's numbers. Each draw takes five clips a class from folds 1 to 3. `finetune`'s defaults were chosen on
+folds 1 to 4.
 """
 
 import argparse
@@ -21,7 +22,6 @@ from timing import print_table
 
 import asczoo
 from asczoo.data import decode_clips, esc50
-from asczoo.zoo import DEFAULT_MODEL
 
 NEW = (
     "dog",
@@ -59,10 +59,7 @@ def main() -> None:
     parser.add_argument("--draws", type=int, default=3)
     options = parser.parse_args()
     if not (options.run / "model").exists():
-        model = DEFAULT_MODEL.partition(".")[0]
-        asczoo.train(
-            "esc", options.data, options.run, model=model, without=NEW, folds=(1, 2, 3), test_fold=4, steps=3500
-        )
+        asczoo.train("esc", options.data, options.run, without=NEW, folds=(1, 2, 3), test_fold=4, steps=3500)
     pretrained = asczoo.load(options.run / "model")
     test = [clip for clip in esc50(options.data, [options.fold]) if clip.label in NEW]
 

@@ -53,14 +53,14 @@ class Plan:
     """
 
     epochs: int = 20
-    least_steps: int = 60
+    least_steps: int = 200
     most_steps: int = 4000
     recording_seconds: float = 10.0
     batch_size: int = 16
-    learning_rate: float = 3e-4
+    learning_rate: float = 1e-3
     weight_decay: float = 0.01
     label_smoothing: float = 0.05
-    frozen_statistics: bool = True
+    frozen_statistics: bool = False
     probe_examples: tuple[int, int] = (256, 2048)
     probe_penalty: float = 0.02
     settling_steps: int = 100
@@ -75,7 +75,7 @@ class Plan:
 
 
 GENTLE = Plan()
-FROM_SCRATCH = Plan(epochs=60, least_steps=160, most_steps=12_000, learning_rate=3e-3, frozen_statistics=False)
+FROM_SCRATCH = Plan(epochs=60, most_steps=12_000, learning_rate=3e-3)
 
 _SHORTEST_SECONDS = 1.0
 _CURVE_POINTS = 6

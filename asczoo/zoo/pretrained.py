@@ -7,11 +7,14 @@ BUNDLED = Path(__file__).with_name("weights")
 #: "factory.tag" -> a bundled folder, or "hf://org/repo@commit". A factory's first tag is its default.
 WEIGHTS: dict[str, str | Path] = {
     "bc_pacn_64.esc10": BUNDLED / "bc_pacn_64.esc10",
+    "cp_mobile.esc50": BUNDLED / "cp_mobile.esc50",
     "flcam_crnn.soundscapes": BUNDLED / "flcam_crnn.soundscapes",
+    "fused_mobile.esc50": BUNDLED / "fused_mobile.esc50",
+    "fused_mobile.esc50_int8": BUNDLED / "fused_mobile.esc50_int8",
 }
 
 #: What the command line uses when no model is named.
-DEFAULT_MODEL = "bc_pacn_64.esc10"
+DEFAULT_MODEL = "fused_mobile.esc50"
 
 
 def weights_of(name: str) -> list[str]:

@@ -14,7 +14,7 @@ from asczoo.model import AudioModel, Card
 from asczoo.training.devices import choose_device
 from asczoo.training.evaluation import attach_report, evaluate
 from asczoo.training.loop import fit
-from asczoo.training.losses import Distillation, LossTerm, Supervised
+from asczoo.training.quantizing import quantize
 from asczoo.training.recipes.registry import RecipeSettings, recipe
 from asczoo.training.settings import Optimizer
 from asczoo.zoo.factories.fused_mobile import LEVEL_FREE_FRONTEND
@@ -40,9 +40,8 @@ class ESCSettings(RecipeSettings):
         speed: The greatest change of speed, either way.
         mixing: The share of examples that are a mix of two clips.
         microphones: The share of examples that go through a made-up microphone.
-        teachers: Saved models to distil from.
-        distillation: Their share of the loss.
         temperature: The logits are divided by it at the end, since training on mixes leaves a model too unsure.
+        int8: Whether to quantize the result, calibrated on the training folds.
     """
 
     model: str = "fused_mobile"
@@ -56,9 +55,8 @@ class ESCSettings(RecipeSettings):
     speed: float = 1.2
     mixing: float = 0.7
     microphones: float = 0.6
-    teachers: tuple[str, ...] = ()
-    distillation: float = 0.8
     temperature: float = 0.6
+    int8: bool = False
     steps: int | None = 5000
     optimizer: Optimizer = "muon"
     learning_rate: float = 0.01
@@ -79,13 +77,10 @@ def esc(data: str | Path, settings: ESCSettings, folder: Path) -> AudioModel:
         for folds in (settings.folds, [settings.test_fold])
     )
     model = _new_model(settings, clip_labels(training)).to(choose_device(settings.device))
-    losses: list[LossTerm] = [Supervised()]
-    if settings.teachers:
-        teachers = [zoo.open_model(teacher) for teacher in settings.teachers]
-        losses = [Supervised(1 - settings.distillation), Distillation(teachers, settings.distillation, temperature=1)]
-    augmentations = _augmentations(settings)
-    history = fit(model, training, losses, augmentations=augmentations, folder=folder / "final", settings=settings)
+    history = fit(model, training, augmentations=_augmentations(settings), folder=folder / "final", settings=settings)
     _divide_logits(model, settings.temperature)
+    if settings.int8:
+        model = quantize(model, training, progress=settings.progress)
     attach_report(model, evaluate(model, held, settings.progress), history.rows)
     model.card = _card(settings, len(model.labels))
     where = f"{model.card.label_set} at 16 kHz, fold {settings.test_fold}"

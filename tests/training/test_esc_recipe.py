@@ -1,0 +1,39 @@
+import pytest
+import torch
+
+import asczoo
+from asczoo.errors import TrainingError
+from tests.sounds import LABELS, sound, write_audio
+
+
+@pytest.fixture(scope="module")
+def data(tmp_path_factory):
+    root, rows = tmp_path_factory.mktemp("esc50"), ["filename,fold,target,category,esc10,src_file,take"]
+    for fold in range(1, 6):
+        for label in LABELS:
+            write_audio(root / "audio" / f"{fold}{label}.wav", sound(label, 1.5, seed=fold))
+            rows.append(f"{fold}{label}.wav,{fold},0,{label},{label != 'hiss'},{fold}{label},A")
+    (root / "meta").mkdir()
+    (root / "meta" / "esc50.csv").write_text("\n".join(rows))
+    return root
+
+
+def test_it_learns_and_stores_int8_under_the_datas_licence(data, tmp_path):
+    asczoo.train("esc", data, tmp_path, steps=60, batch_size=8, width=4, int8=True)
+    model = asczoo.load(tmp_path / "model")
+    assert model.card.scores["accuracy (ESC-50 at 16 kHz, fold 5)"] == 1
+    assert (model.card.license, model.quantization["precision"]) == ("cc-by-nc-3.0", "int8")
+
+
+@pytest.mark.parametrize("name", ["fused_mobile", "cp_mobile"])
+def test_the_temperature_divides_the_logits(data, tmp_path, name):
+    settings = {"model": name, "steps": 2, "batch_size": 4, "width": 8, "esc10": True, "device": "cpu"}
+    plain, sharp = (asczoo.train("esc", data, tmp_path / str(t), temperature=t, **settings) for t in (1, 0.5))
+    waveform = torch.randn(2, 16_000)
+    torch.testing.assert_close(sharp(waveform), 2 * plain(waveform))
+    assert (sharp.labels, sharp.card.license) == (["hum", "whistle"], "cc-by-3.0")
+
+
+def test_the_test_fold_is_never_trained_on(data, tmp_path):
+    with pytest.raises(TrainingError, match="among the training folds"):
+        asczoo.train("esc", data, tmp_path, test_fold=4)

@@ -1,0 +1,54 @@
+import json
+
+import numpy as np
+import pytest
+import torch
+
+import asczoo
+from asczoo.data import esc50
+from asczoo.zoo.pretrained import BUNDLED, WEIGHTS
+from tests.sounds import sound, write_audio
+
+CLASSIFIERS = [name for name in WEIGHTS if ".esc" in name]
+
+
+def test_the_bundle_is_what_is_listed_and_fits_the_wheel():
+    assert {folder.name for folder in BUNDLED.iterdir() if folder.is_dir()} == set(WEIGHTS)
+    assert sum(file.stat().st_size for file in BUNDLED.rglob("*")) < 9_000_000
+
+
+@pytest.mark.parametrize("name", WEIGHTS)
+def test_non_commercial_weights_say_so(name, run_command):
+    restricted, card = ".esc50" in name, (WEIGHTS[name] / "README.md").read_text("utf-8")
+    assert asczoo.create(name).card.license == ("cc-by-nc-3.0" if restricted else "cc-by-3.0")
+    assert ("non-commercial use only" in card) == restricted and "Piczak" in card and "asczoo train" in card
+    assert (f"{name.partition('.')[2]} (non-commercial)" in run_command("list")[1]) == restricted
+
+
+@pytest.mark.parametrize("name", CLASSIFIERS)
+def test_the_module_ignores_the_level_and_is_unsure_of_silence(name):
+    model, hum = asczoo.create(name), torch.tensor(sound("hum"))
+    loud, quiet, silent = model(torch.stack([hum * 4, hum / 32, hum * 0])).softmax(dim=1)
+    torch.testing.assert_close(loud, quiet, atol=1e-3, rtol=0)
+    assert silent.max() < 2.5 / len(model.labels)
+
+
+def test_the_flagship_fits_the_challenge_as_stored():
+    assert asczoo.audit(asczoo.create("fused_mobile.esc50_int8"), budget=asczoo.DCASE2024).fits
+
+
+@pytest.mark.parametrize("name", CLASSIFIERS)
+def test_a_cards_accuracy_is_the_models(name, shared_data):
+    model = asczoo.create(name)
+    clips = esc50(shared_data / "esc50", [5], esc10=name.endswith("esc10"))
+    claimed = next(score for measure, score in model.card.scores.items() if measure.startswith("accuracy"))
+    assert asczoo.evaluate(model, clips).accuracy == pytest.approx(claimed, abs=2.1 / len(clips))
+
+
+def test_the_command_names_held_out_recordings_from_a_phone(shared_data, tmp_path, run_command):
+    clips = esc50(shared_data / "esc50", [5], esc10=True)[::4]
+    for index, clip in enumerate(clips):
+        write_audio(tmp_path / f"{index:02}.m4a", np.tile(asczoo.load_audio(clip.audio, 44_100), (2, 1)), 44_100)
+    answers = json.loads(run_command("predict", tmp_path, "--model", "bc_pacn_64.esc10", "--json")[1])
+    assert {answer["label_set"] for answer in answers} == {"ESC-10"}
+    assert np.mean([answer["label"] == clip.label for answer, clip in zip(answers, clips, strict=True)]) >= 0.8
