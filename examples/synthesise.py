@@ -1,4 +1,4 @@
-"""Write five seconds of a ticking clock to a WAV file, for `make demo`: python synthesise.py clock.wav"""
+"""Write five seconds of a siren to a WAV file, for `make demo`: python synthesise.py siren.wav"""
 
 import sys
 
@@ -7,10 +7,9 @@ import soundfile
 
 RATE = 44_100
 
-random = np.random.default_rng(0)
 time = np.arange(5 * RATE) / RATE
-since_tick = (time - 0.2) % 0.5
-ring = sum(np.sin(2 * np.pi * pitch * since_tick) for pitch in (1_300, 2_100, 3_400)) / 3
-tick = (ring + 0.5 * random.standard_normal(len(time))) * np.exp(-since_tick / 0.012)
-soundfile.write(sys.argv[1], 0.3 * tick + 0.001 * random.standard_normal(len(time)), RATE)
-print(f"Wrote a synthesised ticking clock to {sys.argv[1]}")
+pitch = 1_000 + 350 * np.sin(2 * np.pi * 0.4 * time)
+phase = 2 * np.pi * np.cumsum(pitch) / RATE
+wail = sum(np.sin(harmonic * phase) / harmonic**2 for harmonic in (1, 2, 3))
+soundfile.write(sys.argv[1], 0.3 * wail + 0.01 * np.random.default_rng(0).standard_normal(len(time)), RATE)
+print(f"Wrote a synthesised siren to {sys.argv[1]}")

@@ -44,6 +44,8 @@ def finetune(
     )
     if not as_json:
         print_text(f"Trained {name} from {'random' if random_weights else 'its'} weights: {', '.join(tuned.labels)}\n")
+        if "-nc-" in tuned.card.license:
+            print_text(f"Like those weights, it is for non-commercial use only ({tuned.card.license}).\n")
         if tuned.report is None:
             print_text("No recordings were held out, so there are no scores.")
     print_scores(tuned.report, {"model": output, "report": tuned.report and output / "report"}, as_json)

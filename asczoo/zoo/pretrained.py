@@ -8,6 +8,7 @@ BUNDLED = Path(__file__).with_name("weights")
 WEIGHTS: dict[str, str | Path] = {
     "bc_pacn_64.esc10": BUNDLED / "bc_pacn_64.esc10",
     "cp_mobile.esc50": BUNDLED / "cp_mobile.esc50",
+    "cp_mobile_se.esc50": BUNDLED / "cp_mobile_se.esc50",
     "flcam_crnn.soundscapes": BUNDLED / "flcam_crnn.soundscapes",
     "fused_mobile.esc50": BUNDLED / "fused_mobile.esc50",
     "fused_mobile.esc50_int8": BUNDLED / "fused_mobile.esc50_int8",

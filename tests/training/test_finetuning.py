@@ -80,7 +80,7 @@ def test_long_recordings_get_more_steps(runs):
 def test_trained_weights_are_treated_gently(runs):
     trained = asczoo.finetune(small_model(), clips(), epochs=1, validation=0)
     again = asczoo.finetune(trained, clips(), epochs=1, validation=0)
-    assert [keys["settings"].frozen_statistics for _, keys in runs] == [False, True]
+    assert [keys["settings"].learning_rate for _, keys in runs] == [3e-3, 1e-3]
     assert torch.equal(again.network[1].running_mean, trained.network[1].running_mean)
 
 
