@@ -41,7 +41,10 @@ def main():
     parser.add_argument("models", nargs="*", default=list(WEIGHTS), help="zoo names or saved models")
     arguments = parser.parse_args()
     torch.set_num_threads(1)
-    models = {name: model for name in arguments.models if (model := open_model(name)).task == "classification"}
+    opened = {name: open_model(name) for name in arguments.models}
+    models = {
+        name: model for name, model in opened.items() if model.task == "classification" and not model.quantization
+    }
     header = ["model", "clips", "float", "INT8", "INT8 ONNX file", "answers changed", "log loss, float / INT8"]
     with tempfile.TemporaryDirectory() as folder:
         rows = [measure(name, model, arguments.data, Path(folder)) for name, model in models.items()]

@@ -39,3 +39,11 @@ def test_no_subpackage_hides_a_function():
     ]
     assert all(getattr(asczoo, name) for name in asczoo.__all__)
     assert all(callable(getattr(asczoo, name)) for name in functions)
+
+
+def test_ctrl_c_ends_a_command_without_a_traceback(monkeypatch, run_command):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr("asczoo.zoo.open_model", interrupt)
+    assert run_command("predict", "recording.wav") == (130, "", "")

@@ -6,6 +6,8 @@ BUNDLED = Path(__file__).with_name("weights")
 
 #: "factory.tag" -> a bundled folder, or "hf://org/repo@commit". A factory's first tag is its default.
 WEIGHTS: dict[str, str | Path] = {
+    "bc_pacn_48.esc50": BUNDLED / "bc_pacn_48.esc50",
+    "bc_pacn_64.esc50": BUNDLED / "bc_pacn_64.esc50",
     "bc_pacn_64.esc10": BUNDLED / "bc_pacn_64.esc10",
     "cp_mobile.esc50": BUNDLED / "cp_mobile.esc50",
     "cp_mobile_se.esc50": BUNDLED / "cp_mobile_se.esc50",

@@ -79,8 +79,13 @@ def test_long_recordings_get_more_steps(runs):
 
 def test_trained_weights_are_treated_gently(runs):
     trained = asczoo.finetune(small_model(), clips(), epochs=1, validation=0)
-    again = asczoo.finetune(trained, clips(), epochs=1, validation=0)
+    asczoo.finetune(trained, clips(), epochs=1, validation=0)
     assert [keys["settings"].learning_rate for _, keys in runs] == [3e-3, 1e-3]
+
+
+def test_a_plan_can_keep_the_batch_norms_statistics():
+    trained = asczoo.finetune(small_model(), clips(), epochs=1, validation=0)
+    again = asczoo.finetune(trained, clips(), epochs=1, validation=0, plan=replace(QUICK, frozen_statistics=True))
     assert torch.equal(again.network[1].running_mean, trained.network[1].running_mean)
 
 
