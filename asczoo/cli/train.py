@@ -1,7 +1,9 @@
 """`asczoo train`."""
 
+import ctypes
 import dataclasses
 import json
+import platform
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -46,10 +48,22 @@ def train(
     if data is None:
         raise TrainingError("give the data set with --data, or see the recipe's settings with --show")
     output = output or Path("runs", recipe)
+    _keep_freed_memory()
     model = recipes.train(recipe, data, output, overwrite, **resolved)
     if is_main_process():
         written = {"model": output / "model", "report": model.report and output / "report"}
         print_scores(model.report, written, as_json)
+
+
+def _keep_freed_memory() -> None:
+    """glibc returns each large tensor to the system, and a large CPU batch then spends most of its time in page faults.
+
+    The setting is the whole process's, so the command makes it and `fit` does not.
+    """
+    if platform.libc_ver()[0] == "glibc":
+        most_mappings, trim_threshold = -4, -1
+        ctypes.CDLL(None).mallopt(most_mappings, 0)
+        ctypes.CDLL(None).mallopt(trim_threshold, 2**31 - 1)
 
 
 def _saved_settings(path: Path) -> dict[str, Any]:

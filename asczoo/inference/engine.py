@@ -61,12 +61,13 @@ class Engine:
         seen = self.converted
         if not self._convertible or (seen and seen.snapshot.is_current()):
             return seen
-        with _CONVERTING:
-            if seen and self.converted is seen:
+        with _CONVERTING, _TURNS.setdefault(self.model, threading.Lock()):
+            # Looked at again in turn, since a thread that runs the module changes its mode meanwhile.
+            if self.converted and not self.converted.snapshot.is_current():
                 self.converted, self._seconds_left = None, self._patience
             self._seconds_left -= seconds
             if self._convertible and not self.converted and self._seconds_left <= 0:
-                with _TURNS.setdefault(self.model, threading.Lock()), _torch_threads(1):
+                with _torch_threads(1):
                     self.converted = _convert(self.model)
                 self._convertible = self.converted is not None
             return self.converted
