@@ -5,7 +5,6 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal
 
-import torch
 from torch import nn
 
 from asczoo.augment import Augmentation, FilterAugment, Mixup, TimeMask
@@ -16,7 +15,7 @@ from asczoo.errors import DataError
 from asczoo.frontend import LogMel
 from asczoo.model import AudioModel
 from asczoo.training.detection_scores import SCORE_NAMES, DetectionEvaluation, evaluate_detector, tune_decoding
-from asczoo.training.devices import choose_device
+from asczoo.training.devices import choose_device, seeded
 from asczoo.training.loop import fit
 from asczoo.training.losses import LossTerm, Supervised
 from asczoo.training.mean_teacher import MeanTeacher
@@ -195,8 +194,7 @@ def finetune_detector(
         subsets = Subsets(training, ListedClips(unrelated_clips(given, training, notes), given.missing))
     labels = event_labels(subsets.training)
     if sorted(model.labels) != labels:
-        with torch.random.fork_rng(devices=[]):
-            torch.default_generator.manual_seed(seed)
+        with seeded(seed):
             model.reset_head(labels)
     has_unlabelled = any(clip_tags(clip) is None for clip in subsets.training)
     settings = DetectorSettings(

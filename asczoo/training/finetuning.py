@@ -3,8 +3,7 @@
 import copy
 import math
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -17,7 +16,7 @@ from asczoo.data.splits import unrelated_clips
 from asczoo.errors import DataError, ModelError, TrainingError
 from asczoo.metrics.classification import label_indices
 from asczoo.model import AudioModel, evaluating
-from asczoo.training.devices import choose_device, is_main_process
+from asczoo.training.devices import choose_device, is_main_process, seeded
 from asczoo.training.evaluation import attach_report, evaluate, labelled, note_training_data, validator
 from asczoo.training.history import History
 from asczoo.training.loop import fit
@@ -214,7 +213,7 @@ def _train(
         changes = [change for change in plan.augmentations() if change.stage == "waveform"]
         fit_head(model, clips, examples, plan.probe_penalty, changes, seed)
 
-    with _seeded(seed, model.device):
+    with seeded(seed, model.device):
         model.reset_head(labels)
         probe()
     history = fit(
@@ -229,16 +228,9 @@ def _train(
         validate_every=math.ceil(steps / math.ceil(len(clips) / plan.batch_size) / _CURVE_POINTS),
     )
     if not plan.frozen_statistics and steps < plan.settling_steps:
-        with _seeded(seed, model.device):
+        with seeded(seed, model.device):
             probe()
     return model, history
-
-
-@contextmanager
-def _seeded(seed: int, device: torch.device) -> Iterator[None]:
-    with torch.random.fork_rng([device] if device.type == "cuda" else []):
-        torch.manual_seed(seed)
-        yield
 
 
 def _is_trained(model: AudioModel) -> bool:

@@ -13,7 +13,7 @@ from asczoo.blocks.heads import Detection
 from asczoo.errors import TrainingError
 from asczoo.model import AudioModel
 from asczoo.training.crops import Crops
-from asczoo.training.devices import Replay, join_processes
+from asczoo.training.devices import Replay, join_processes, seed_torch
 from asczoo.training.losses import LossTerm, Step
 from asczoo.training.samplers import Sampler
 from asczoo.training.settings import Settings, build_optimizers
@@ -71,7 +71,7 @@ class Stepper:
         """Draw, augment and learn from the batch of this step."""
         settings = self.settings
         random = np.random.default_rng([settings.seed, number, self.rank, 3])
-        _seed_torch(self.device, int(random.integers(2**62)))
+        seed_torch(self.device, int(random.integers(2**62)))
         self.number.fill_(number)
         for group in (group for optimizer in self.optimizers for group in optimizer.param_groups):
             rate = self.rate(number) * group["factor"]
@@ -141,10 +141,3 @@ class Stepper:
             self.sums += nn.functional.pad(terms, (0, 1), value=1)
             for term in self.losses:
                 term.after_step(step)
-
-
-def _seed_torch(device: torch.device, seed: int) -> None:
-    # Not torch.manual_seed, which also records a stack trace for every back end that is not in use.
-    torch.default_generator.manual_seed(seed)
-    if device.type != "cpu":
-        torch.get_device_module(device).manual_seed(seed)

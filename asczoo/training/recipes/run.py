@@ -7,13 +7,11 @@ import shutil
 from pathlib import Path
 from typing import Any
 
-import torch
-
 from asczoo import __version__
 from asczoo.data import ClipSource
 from asczoo.errors import TrainingError
 from asczoo.model import AudioModel
-from asczoo.training.devices import is_main_process
+from asczoo.training.devices import is_main_process, seeded
 from asczoo.training.evaluation import write_json
 from asczoo.training.history import CHECKPOINT_FILE
 from asczoo.training.recipes.registry import RECIPES, recipe_settings
@@ -39,8 +37,7 @@ def train(name: str, /, data: ClipSource, output: str | Path, overwrite: bool = 
     if is_main_process() and not _resumes(output, overwrite):
         shutil.rmtree(stages, ignore_errors=True)
         write_json(output / SETTINGS_FILE, record)
-    with torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(settings.seed)
+    with seeded(settings.seed):
         model = RECIPES[name].function(data, settings, stages)
     model.card.recipe = model.card.recipe or _command(name, dataclasses.asdict(settings))
     if is_main_process():
