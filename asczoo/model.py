@@ -1,6 +1,7 @@
 """`AudioModel`: a front end, a network and labels, kept together."""
 
 import copy
+import itertools
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -104,7 +105,8 @@ class AudioModel(nn.Module):
     @property
     def device(self) -> torch.device:
         """Where the network's weights are."""
-        return next(self.network.parameters(), next(self.buffers(), torch.empty(0))).device
+        first = next(itertools.chain(self.network.parameters(), self.buffers()), None)
+        return torch.device("cpu") if first is None else first.device
 
     def forward(self, waveform: Tensor) -> Any:
         """(batch, samples) -> logits (batch, classes) or a `Detection`. Silence is added up to `clip_seconds`."""

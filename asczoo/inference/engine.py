@@ -13,7 +13,7 @@ from torch import Tensor
 from asczoo.audio import Samples
 from asczoo.exporting.conversion import example_waveforms, open_session
 from asczoo.exporting.graph import Graph
-from asczoo.exporting.layout import tune_layout
+from asczoo.exporting.rewrites import rewrite
 from asczoo.exporting.spectrum import mel_energies
 from asczoo.exporting.tracing import trace
 from asczoo.frontend import LogMel
@@ -88,7 +88,7 @@ class Converted:
         if self._log_mel and self._log_mel.fft_size <= _LARGEST_FFT_IN_GRAPH:
             source = mel_energies(graph, self._log_mel, source, model.clip_samples)
             self._in_torch, shape = None, torch.Size([model.clip_samples])
-        results = graph.include(tune_layout(trace(self._scores_and_logits, example)), source)
+        results = graph.include(rewrite(trace(self._scores_and_logits, example)), source)
         onnx_model = graph.to_onnx({"input": ["batch", *shape]}, dict.fromkeys(results))
         self._session = open_session(onnx_model.SerializeToString())
         self._scores, self._logits = results[: len(results) // 2], results[len(results) // 2 :]

@@ -1,5 +1,6 @@
 """What `predict` returns, and how the scores of a recording's windows become it."""
 
+import math
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -100,7 +101,7 @@ class Tally:
         hop = _DETECTION_HOP if model.task == "detection" else 1
         self.windower = Windower(model.clip_samples, round(hop * model.clip_samples))
         self._starts: list[int] = []
-        self._levels: list[np.ndarray] = []
+        self._levels: list[float] = []
         self._scores: list[np.ndarray] = []
         self._frames: list[np.ndarray] = []
 
@@ -113,26 +114,29 @@ class Tally:
         """Take the next windows' `clip_scores` (windows, classes) and `frame_scores` (windows, frames, classes)."""
         if self.model.labels != self.labels:
             raise ModelError("the model's labels changed in the middle of a recording")
-        if not np.isfinite(clip_scores).all():
+        if not math.isfinite(clip_scores.sum()):
             raise ModelError("the model gives NaN scores: its weights are broken, or overflow at their precision")
-        levels = _deviations(windows.samples)
+        levels = [_deviation(window) for window in windows.samples]
         self._starts += windows.starts
-        self._levels.append(levels)
-        silent = levels[:, None] < SILENCE
-        in_silence = 1 / clip_scores.shape[1] if frame_scores is None else 0
-        self._scores.append(np.where(silent, np.float32(in_silence), clip_scores))
+        self._levels += levels
+        if min(levels) < SILENCE:
+            silent = np.less(levels, SILENCE)[:, None]
+            in_silence = 1 / clip_scores.shape[1] if frame_scores is None else 0
+            clip_scores = np.where(silent, np.float32(in_silence), clip_scores)
+            frame_scores = None if frame_scores is None else frame_scores * ~silent[:, None]
+        self._scores.append(clip_scores)
         if frame_scores is not None:
-            self._frames.append(frame_scores * ~silent[:, None])
+            self._frames.append(frame_scores)
 
     def latest(self) -> list[Segment]:
         """The windows of the last `add`."""
         scores = self._scores[-1]
         times = self._spans(self._starts[-len(scores) :]) / self.model.sample_rate
-        return _segments(self.labels, times, scores, self._levels[-1] < SILENCE)
+        return _segments(self.labels, times, scores, np.less(self._levels[-len(scores) :], SILENCE))
 
     def finish(self) -> Prediction:
         """The prediction for all that was added."""
-        model, levels, scores = self.model, np.concatenate(self._levels), np.concatenate(self._scores)
+        model, levels, scores = self.model, np.array(self._levels), np.concatenate(self._scores)
         spans, silent = self._spans(self._starts), levels < SILENCE
         starts, length = spans[:, 0], int(spans[-1, 1])
         if self._frames:
@@ -152,7 +156,7 @@ class Tally:
             scores=dict(zip(self.labels, pooled.tolist(), strict=True)),
             label_set=model.card.label_set or f"the model's {len(model.labels)} labels",
             duration=length / model.sample_rate,
-            silent=bool(silent.all()),
+            silent=max(self._levels) < SILENCE,
             events=events,
             window_times=spans / model.sample_rate,
             window_scores=scores,
@@ -173,11 +177,11 @@ def _segments(labels: list[str], times: np.ndarray, scores: np.ndarray, silent: 
     ]
 
 
-def _deviations(windows: Samples) -> np.ndarray:
-    """`windows.std(axis=1)` but faster. Measured from the first sample, a constant gives exactly zero."""
-    offsets, size = windows - windows[:, :1], windows.shape[1]
-    offsets -= np.einsum("ws->w", offsets)[:, None] / size
-    return np.sqrt(np.einsum("ws,ws->w", offsets, offsets) / size)
+def _deviation(window: Samples) -> float:
+    """`window.std()` but faster. Measured from the first sample, a constant gives exactly zero."""
+    offsets = window - window[0]
+    offsets -= np.einsum("s->", offsets) / len(window)
+    return math.sqrt(offsets.dot(offsets) / len(window))
 
 
 def _sounding(levels: np.ndarray) -> np.ndarray:
