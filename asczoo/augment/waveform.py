@@ -125,26 +125,46 @@ class ImpulseResponse(Augmentation):
 class RandomMicrophone(Augmentation):
     """Filter clips, each with `probability`, by a made-up microphone, which needs no recorded responses.
 
-    Its curve has a broad shape within ±`decibels`, a ripple of up to as much at every fifth of an octave, as a
-    housing's reflections cause, and a random low cut and high cut. A clip keeps its level.
+    Its curve has a broad shape within ±`decibels`, a ripple of up to as much at every fifth of an octave, and a random
+    low cut and high cut. A `roughness` makes it a poorer one: a ripple of up to so many dB that is even in frequency,
+    as a housing's reflections cause, a tilt of up to a quarter of that an octave, and for half of the clips the edge of
+    an anti-aliasing filter. A clip keeps its level.
     """
 
-    def __init__(self, decibels: float = 6.0, probability: float = 0.5) -> None:
+    def __init__(self, decibels: float = 6.0, probability: float = 0.5, roughness: float = 0.0) -> None:
+        super().__init__()
+        self.decibels, self.probability, self.roughness = decibels, probability, roughness
+
+    def change(self, signal: Tensor) -> Tensor:
+        def wander(points: int, decibels: float, along: Tensor) -> Tensor:
+            values = torch.empty(len(signal), 1, points, device=signal.device).uniform_(-decibels, decibels)
+            return functional.interpolate(values, len(along), mode="linear", align_corners=True)[:, 0]
+
+        octaves = torch.linspace(-8, 0, 513, device=signal.device)  # under the Nyquist frequency
+        curve = wander(9, self.decibels, octaves) + wander(41, self.decibels, octaves) * uniform(signal)
+        curve -= 12 * (uniform(signal, -9, -4) - octaves).clamp(min=0)
+        curve -= 24 * (octaves - uniform(signal, -1.2, 3)).clamp(min=0)
+        if self.roughness:
+            even = torch.linspace(0, 1, 2049, device=signal.device)
+            ripple = wander(25, self.roughness, even).index_select(1, (2048 * 2**octaves).round().long())
+            curve += ripple * uniform(signal) + octaves * uniform(signal, -1, 1) * self.roughness / 4
+            curve -= (1 + octaves / 0.09).clamp(min=0) * uniform(signal, -40, 40).clamp(min=0)
+        nearest = 512 + 64 * (2 * torch.fft.rfftfreq(signal.shape[1], device=signal.device)).log2().clamp(min=-8)
+        heard = _filtered(signal, (10 ** (curve / 20)).index_select(1, nearest.round().long()))
+        return torch.where(chance(signal, self.probability), heard * (level(signal) / level(heard)), signal)
+
+
+class Clipping(Augmentation):
+    """Cut off the peaks of clips, each with `probability`, as a recording that is up to `decibels` too loud does."""
+
+    def __init__(self, decibels: float = 12.0, probability: float = 0.2) -> None:
         super().__init__()
         self.decibels, self.probability = decibels, probability
 
     def change(self, signal: Tensor) -> Tensor:
-        def wander(points: int) -> Tensor:
-            values = torch.empty(len(signal), 1, points, device=signal.device).uniform_(-self.decibels, self.decibels)
-            return functional.interpolate(values, len(octaves), mode="linear", align_corners=True)[:, 0]
-
-        octaves = torch.linspace(-8, 0, 513, device=signal.device)  # under the Nyquist frequency
-        curve = wander(9) + wander(41) * uniform(signal)
-        curve -= 12 * (uniform(signal, -9, -4) - octaves).clamp(min=0)
-        curve -= 24 * (octaves - uniform(signal, -1.2, 3)).clamp(min=0)
-        nearest = 512 + 64 * (2 * torch.fft.rfftfreq(signal.shape[1], device=signal.device)).log2().clamp(min=-8)
-        heard = _filtered(signal, (10 ** (curve / 20)).index_select(1, nearest.round().long()))
-        return torch.where(chance(signal, self.probability), heard * (level(signal) / level(heard)), signal)
+        excess = uniform(signal, 0, self.decibels) * chance(signal, self.probability)
+        limit = signal.abs().amax(dim=1, keepdim=True) * 10 ** (-excess / 20)
+        return signal.clamp(-limit, limit)
 
 
 def level(signal: Tensor) -> Tensor:

@@ -40,6 +40,8 @@ class ESCSettings(RecipeSettings):
         speed: The greatest change of speed, either way.
         mixing: The share of examples that are a mix of two clips.
         microphones: The share of examples that go through a made-up microphone.
+        roughness: Of those microphones, in dB; see `RandomMicrophone`.
+        clipping: The share of examples whose peaks are cut off.
         temperature: The logits are divided by it at the end, since training on mixes leaves a model too unsure.
         int8: Whether to quantize the result, calibrated on the training folds.
     """
@@ -55,6 +57,8 @@ class ESCSettings(RecipeSettings):
     speed: float = 1.2
     mixing: float = 0.7
     microphones: float = 0.6
+    roughness: float = 0.0
+    clipping: float = 0.0
     temperature: float = 0.6
     int8: bool = False
     steps: int | None = 5000
@@ -100,7 +104,8 @@ def _augmentations(settings: ESCSettings) -> list[augment.Augmentation]:
         augment.Speed(1 / settings.speed, settings.speed),
         augment.TimeRoll(),
         augment.Mixup(alpha=1.0, probability=settings.mixing, match_levels=True),
-        augment.RandomMicrophone(probability=settings.microphones),
+        augment.RandomMicrophone(probability=settings.microphones, roughness=settings.roughness),
+        *([augment.Clipping(probability=settings.clipping)] if settings.clipping else []),
         augment.Silence(0.005),
     ]
 
