@@ -1,16 +1,16 @@
-from . import audio, augment, blocks, data, errors, metrics, networks, training
+from . import audio, augment, blocks, data, errors, evaluation, inference, metrics, networks, training, zoo
 from .audio import load_audio
 from .complexity import DCASE2022, DCASE2024, DCASE2025, Budget, audit
 from .data.clip import Clip
 from .deployment import export
 from .errors import AsczooError, BudgetExceeded
+from .evaluation import evaluate
 from .events import Event
 from .frontend import LogMel
 from .inference.prediction import Prediction
 from .inference.predictor import Predictor
 from .inference.scoring import predict
 from .model import AudioModel
-from .training.evaluation import evaluate
 from .training.finetuning import finetune
 from .training.loop import fit
 from .training.quantizing import quantize
@@ -41,10 +41,12 @@ __all__ = [
     "data",
     "errors",
     "evaluate",
+    "evaluation",
     "export",
     "finetune",
     "fit",
     "import_dcase_baseline",
+    "inference",
     "list_models",
     "load",
     "load_audio",
@@ -57,4 +59,5 @@ __all__ = [
     "save",
     "train",
     "training",
+    "zoo",
 ]

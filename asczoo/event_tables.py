@@ -15,6 +15,8 @@ from asczoo.events import Event
 from asczoo.files import atomic_file
 from asczoo.tables import Table, read_table, write_table
 
+__all__ = ["EventTable", "read_audacity", "read_durations", "read_events", "write_audacity", "write_dcase"]
+
 DCASE_HEADER = ("filename", "onset", "offset", "event_label")
 
 

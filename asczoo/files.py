@@ -1,17 +1,19 @@
 """Writing that leaves either the old content or the whole new one, and the place for caches."""
 
+import json
 import os
 import shutil
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import platformdirs
 
 
 def cache_folder() -> Path:
-    """Where decoded audio and compiled graphs are kept: `ASCZOO_CACHE`, or the user's cache folder. May not exist."""
+    """Where decoded audio is kept: `ASCZOO_CACHE`, or the user's cache folder. May not exist."""
     return Path(os.environ.get("ASCZOO_CACHE") or platformdirs.user_cache_dir("asczoo"))
 
 
@@ -57,3 +59,9 @@ def _flush(path: Path) -> None:
     """Without this, a power cut can leave the new name on an empty file."""
     with path.open("rb+") as file:
         os.fsync(file.fileno())
+
+
+def write_json(path: Path, value: Any) -> None:
+    """Write JSON atomically; paths become text."""
+    with atomic_file(path) as scratch:
+        scratch.write_text(json.dumps(value, indent=1, default=os.fspath) + "\n", "utf-8")

@@ -272,3 +272,7 @@ def _defuse(cell: object) -> object:
         text = str(cell).replace("\r", " ")  # csv leaves a lone carriage return unquoted, which would start a row
         return f"'{text}" if text.lstrip().startswith(_FORMULA_STARTS) else text
     return cell
+
+
+#: A title, a header and rows of text.
+TextTable = tuple[str, list[str], list[list[str]]]

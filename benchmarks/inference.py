@@ -22,7 +22,7 @@ from timing import best_times, print_table
 from torch.utils.data import DataLoader
 
 import asczoo
-from asczoo.exporting import network_onnx, open_session
+from asczoo.graphs import network_onnx, open_session
 from asczoo.model import probabilities
 
 FILE_RATE = 44_100  # the files are like TAU's: mono, 24 bits

@@ -21,10 +21,8 @@ import torch
 import asczoo
 from asczoo.augment import Gain, SpecAugment, Speed, TimeRoll
 from asczoo.data import clip_labels, decode_clips, esc50, split_clips
-from asczoo.training.devices import choose_device
-from asczoo.training.losses import Distillation, Supervised
-from asczoo.training.methods import curriculum_scores, pseudo_label
-from asczoo.training.samplers import Curriculum
+from asczoo.devices import choose_device
+from asczoo.training import Curriculum, Distillation, Supervised, curriculum_scores, pseudo_label
 
 SAMPLE_RATE, MELS, CLIP_SECONDS, BATCH_SIZE = 16_000, 64, 1.0, 16
 STUDENT_WIDTH, TEACHER_WIDTH = 16, 32

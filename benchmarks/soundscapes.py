@@ -17,7 +17,8 @@ from timing import print_table
 
 import asczoo
 from asczoo.data import esc50
-from asczoo.training import recipes, tune_decoding
+from asczoo.evaluation import tune_decoding
+from asczoo.training import recipes
 from asczoo.training.recipes.detectors import new_detector, soundscape_subsets
 
 COLUMNS = {

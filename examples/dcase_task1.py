@@ -11,9 +11,8 @@ import torch
 import asczoo
 from asczoo.augment import FreqMixStyle, SpecAugment, TimeRoll
 from asczoo.data import clip_labels, tau
-from asczoo.training.evaluation import write_submission
-from asczoo.training.losses import Distillation, Supervised
-from asczoo.training.settings import Settings
+from asczoo.evaluation import write_submission
+from asczoo.training import Distillation, Settings, Supervised
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("data", type=Path, help="the development set")
@@ -39,9 +38,9 @@ student = asczoo.create("cp_mobile", labels=labels)
 asczoo.audit(student, budget=asczoo.DCASE2024, precision="fp16").enforce()
 losses = [Supervised(0.2), Distillation(teacher, weight=0.8, temperature=2)]
 asczoo.fit(student, training, losses, augmentations=augmentations, settings=settings, folder=output / "student")
-asczoo.save(student, output / "model")
 
-student.half()  # score the weights that were audited
+student = asczoo.quantize(student, precision="fp16")  # save and score the weights that were audited
+asczoo.save(student, output / "model")
 scores = asczoo.evaluate(student, tau(arguments.data, "test"))
 scores.save(output / "report")
 print(f"macro accuracy {scores.macro_accuracy:.1%}, log loss {scores.log_loss:.3f}")

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import asczoo
 from asczoo.event_tables import write_audacity, write_dcase
-from asczoo.inference.event_plot import plot_events
+from asczoo.inference import plot_events
 from asczoo.zoo import open_model
 
 

@@ -4,10 +4,13 @@ python examples/run_onnx.py model.onnx recording.wav
 """
 
 import json
+import os
 import sys
 import wave
 
 import numpy as np
+
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # or recent releases record usage events for their maker
 import onnxruntime
 
 

@@ -56,6 +56,5 @@ def test_the_readme_lists_every_page():
 
 
 def test_the_api_reference_is_current():
-    assert (ROOT / "docs" / "api.md").read_text("utf-8") == runpy.run_path(ROOT / "docs" / "update_api.py")[
-        "generate"
-    ]()
+    generate = runpy.run_path(ROOT / "docs" / "update_api.py")["generate"]
+    assert (ROOT / "docs" / "api.md").read_text("utf-8") == generate()

@@ -22,10 +22,9 @@ def evaluate(
     as_json: JsonOption = False,
 ) -> None:
     """Score a model on labelled recordings."""
-    from asczoo import zoo
+    from asczoo import evaluation, zoo
     from asczoo.data import clip_labels, load_clips
-    from asczoo.training import evaluation
-    from asczoo.training.devices import choose_device
+    from asczoo.devices import choose_device
 
     if output and not overwrite and (output.is_file() or any(output.glob("[!.]*"))):
         raise DataError(f"{output} is not an empty folder; choose another, or add --overwrite")

@@ -44,8 +44,8 @@ class EventOutput:
         clip_level: bool,
         overwrite: bool,
     ) -> None:
+        from asczoo.inference.event_decoding import Decoding
         from asczoo.inference.event_plot import check_plot_path
-        from asczoo.inference.events import Decoding
 
         if model.task != "detection" and (tsv or audacity or plot or clip_level or threshold is not None):
             raise ModelError(

@@ -8,22 +8,19 @@ from typing import Annotated, Any
 
 import typer
 
+from asczoo.text import printable
+
 JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON for programs.")]
-
-
-def printable(text: object) -> str:
-    """Text with control characters, and bytes of a file name that are not text, written out as escapes."""
-    return re.sub(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\ud800-\udfff]", lambda match: ascii(match[0])[1:-1], str(text))
 
 
 def print_text(text: str) -> None:
     """Print a line on stdout."""
-    print(printable(text))
+    print(_lines(text))
 
 
 def print_error(message: str) -> None:
     """Print a problem on stderr."""
-    print(f"error: {printable(message)}", file=sys.stderr)
+    print(f"error: {_lines(message)}", file=sys.stderr)
 
 
 def print_json(value: Any) -> None:
@@ -46,3 +43,7 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None
         table.add_row(*row)
     # A pipe has no width to wrap at.
     Console(markup=False, emoji=False, highlight=False, width=None if sys.stdout.isatty() else 1000).print(table)
+
+
+def _lines(text: str) -> str:
+    return "\n".join(map(printable, text.split("\n")))

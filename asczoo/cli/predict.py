@@ -47,7 +47,7 @@ def predict(
     paths, name = _files(recordings), model or zoo.DEFAULT_MODEL
     opened = zoo.open_model(name)
     if device != "cpu":
-        from asczoo.training.devices import choose_device
+        from asczoo.devices import choose_device
 
         opened.to(choose_device(device))
     events = event_output.EventOutput(opened, paths, tsv, audacity, plot, threshold, clip_level, overwrite)

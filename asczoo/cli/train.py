@@ -1,9 +1,7 @@
 """`asczoo train`."""
 
-import ctypes
 import dataclasses
 import json
-import platform
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -30,7 +28,8 @@ def train(
 ) -> None:
     """Train with a report's method and settings. The same command resumes an interrupted run."""
     from asczoo.training import recipes
-    from asczoo.training.devices import is_main_process
+    from asczoo.training.memory import keep_freed_memory
+    from asczoo.training.processes import is_main_process
 
     if recipe is None:
         _print_pairs(["recipe", "method"], {name: entry.summary for name, entry in recipes.RECIPES.items()}, as_json)
@@ -48,22 +47,11 @@ def train(
     if data is None:
         raise TrainingError("give the data set with --data, or see the recipe's settings with --show")
     output = output or Path("runs", recipe)
-    _keep_freed_memory()
+    keep_freed_memory()
     model = recipes.train(recipe, data, output, overwrite, **resolved)
     if is_main_process():
         written = {"model": output / "model", "report": model.report and output / "report"}
         print_scores(model.report, written, as_json)
-
-
-def _keep_freed_memory() -> None:
-    """glibc returns each large tensor to the system, and a large CPU batch then spends most of its time in page faults.
-
-    The setting is the whole process's, so the command makes it and `fit` does not.
-    """
-    if platform.libc_ver()[0] == "glibc":
-        most_mappings, trim_threshold = -4, -1
-        ctypes.CDLL(None).mallopt(most_mappings, 0)
-        ctypes.CDLL(None).mallopt(trim_threshold, 2**31 - 1)
 
 
 def _saved_settings(path: Path) -> dict[str, Any]:

@@ -3,6 +3,8 @@
 from html import escape
 from typing import TYPE_CHECKING
 
+from asczoo.text import printable
+
 if TYPE_CHECKING:
     from asczoo.complexity.report import FrontendCost, Report
 
@@ -12,7 +14,7 @@ _TEXT_COLUMNS = 3
 
 def as_text(report: "Report") -> str:
     """The layers, the totals and the verdict in aligned columns."""
-    rows = [[plain(cell) for cell in row] for row in (_HEADER, *_rows(report))]
+    rows = [[printable(cell) for cell in row] for row in (_HEADER, *_rows(report))]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     lines = [
         "  ".join(
@@ -24,8 +26,10 @@ def as_text(report: "Report") -> str:
     rule = "-" * len(lines[0])
     facts = _facts(report)
     width = max(len(label) for label, _ in facts)
-    summary = [f"{label:{width}}  {plain(text)}" for label, text in facts]
-    verdict = ["", plain(report.verdict), *(f"  {plain(text)}" for text in report.problems)] if report.verdict else []
+    summary = [f"{label:{width}}  {printable(text)}" for label, text in facts]
+    verdict = (
+        ["", printable(report.verdict), *(f"  {printable(text)}" for text in report.problems)] if report.verdict else []
+    )
     return "\n".join([lines[0], rule, *lines[1:], rule, *summary, *verdict])
 
 
@@ -45,11 +49,6 @@ def as_html(report: "Report") -> str:
     return f"<table>{layers}</table><table>{''.join(map(row, _facts(report)))}</table>{verdict}"
 
 
-def plain(text: str) -> str:
-    """Text with control characters written out, since module names are the user's."""
-    return "".join(character if character.isprintable() else ascii(character)[1:-1] for character in text)
-
-
 def _rows(report: "Report") -> list[tuple[str, ...]]:
     return [
         (
@@ -66,7 +65,10 @@ def _facts(report: "Report") -> list[tuple[str, str]]:
     bound = "at least " if report.uncounted else ""
     official = f"none; torchinfo failed ({report.dcase_failure})" if report.dcase_failure else f"{report.dcase_macs:,}"
     sizes = ", ".join(f"{size:,} in {precision}" for precision, size in report.bytes_by_precision.items())
-    storage = f"in {report.precision}" if report.precision else f"as stored ({sizes})"
+    is_convertible = len(set(report.bytes_by_precision.values())) > 1
+    storage = (
+        f"in {report.precision}" if report.precision else f"as stored ({sizes})" if is_convertible else "as stored"
+    )
     facts = [
         ("Model", report.name),
         ("Input", report.input),

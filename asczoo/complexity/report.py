@@ -8,6 +8,7 @@ from asczoo.complexity import rendering
 from asczoo.complexity.budget import Budget
 from asczoo.complexity.peers import Opinion
 from asczoo.errors import BudgetExceeded, ModelError
+from asczoo.text import printable
 
 
 @dataclass(frozen=True)
@@ -114,7 +115,7 @@ class Report:
         if self.budget is None:
             raise ModelError("there is no budget to enforce; pass one, as in audit(model, budget=asczoo.DCASE2024)")
         if not self.fits:
-            raise BudgetExceeded(rendering.plain(f"{self.verdict}. {' '.join(self.problems)}"))
+            raise BudgetExceeded(printable(f"{self.verdict}. {' '.join(self.problems)}"))
 
     def to_dict(self) -> dict[str, Any]:
         """Every field, with `fits`, `verdict` and `problems`, as plain data."""

@@ -4,7 +4,8 @@ from asczoo.data.annotations import event_labels, load_annotated
 from asczoo.data.cache import decode_clips
 from asczoo.data.clip import Clip
 from asczoo.data.datasets import CAS_LABELS, TAU_SPLITS, cas2023, cochlscene, esc50, tau
-from asczoo.data.desed import DESED_PARTS, ListedClips, load_desed
+from asczoo.data.desed import DESED_PARTS, load_desed
+from asczoo.data.listed import ListedClips
 from asczoo.data.locating import audio_files, locate_files
 from asczoo.data.soundscapes import mix_soundscapes
 from asczoo.data.sources import ClipSource, clip_labels, is_divided, load_clips

@@ -7,9 +7,10 @@ from dataclasses import replace
 from pathlib import Path
 
 from asczoo.audio import AUDIO_SUFFIXES
-from asczoo.data.clip import Clip
-from asczoo.data.datasets import SUBSET_FOLDERS, Subset
-from asczoo.data.desed import ANNOTATION_COLUMNS, ListedClips, desed_subsets, load_desed, table_clips
+from asczoo.data.clip import Clip, clip_tags
+from asczoo.data.datasets import Subset, subset_folders
+from asczoo.data.desed import desed_subsets, load_desed
+from asczoo.data.listed import ANNOTATION_COLUMNS, ListedClips, table_clips
 from asczoo.data.locating import audio_files, locate_files
 from asczoo.data.sources import ClipSource, clip_labels, is_divided, load_clips
 from asczoo.errors import DataError
@@ -34,7 +35,7 @@ def load_annotated(source: ClipSource, subset: Subset = "train") -> ListedClips:
         return source
     if isinstance(source, str | os.PathLike):
         path = Path(source).expanduser().absolute()
-        parts, folders = desed_subsets(path), _subset_folders(path)
+        parts, folders = desed_subsets(path), _annotated_subsets(path)
         if (parts or folders) and subset not in (parts or folders):
             raise DataError(f"{path} has no {subset} part, only {' and '.join(parts or folders)}.")
         if parts:
@@ -52,14 +53,7 @@ def own_subsets(source: ClipSource) -> set[Subset]:
     if not isinstance(source, str | os.PathLike):
         return set()
     path = Path(source).expanduser()
-    return {*desed_subsets(path), *_subset_folders(path)} or ({"train", "test"} if is_divided(source) else set())
-
-
-def clip_tags(clip: Clip) -> set[str] | None:
-    """The classes heard in a clip, from its tags and its events. None if it is unlabelled."""
-    if clip.tags is None and clip.events is None:
-        return None
-    return {*(clip.tags or ()), *(event.label for event in clip.events or ())}
+    return {*desed_subsets(path), *_annotated_subsets(path)} or ({"train", "test"} if is_divided(source) else set())
 
 
 def event_labels(clips: Iterable[Clip]) -> list[str]:
@@ -87,13 +81,10 @@ def check_times(clip: Clip, seconds: float) -> None:
             )
 
 
-def _subset_folders(root: Path) -> dict[Subset, Path]:
+def _annotated_subsets(root: Path) -> dict[Subset, Path]:
     """The folders of a divided data set with annotations in it. Without any, "train" may be a class."""
-    named = {path.name.lower(): path for path in root.glob("*") if path.is_dir()}
-    found: dict[Subset, Path] = {
-        subset: named[name] for subset, names in SUBSET_FOLDERS.items() for name in names if name in named
-    }
-    return found if len(found) > 1 and "train" in found and _from_path(found["train"]) else {}
+    found = subset_folders(root, of_classes=False)
+    return found if "train" in found and _from_path(found["train"]) else {}
 
 
 def _from_path(path: Path) -> list[Clip]:

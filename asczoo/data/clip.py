@@ -1,5 +1,6 @@
 """The one type that every data set becomes."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -33,3 +34,19 @@ class Clip:
     def path(self) -> Path | None:
         """The file, or None for a clip in memory."""
         return Path(self.audio) if isinstance(self.audio, str | Path) else None
+
+
+def clip_names(clips: Sequence[Clip]) -> list[str]:
+    """Each clip's file name, with as many of its folders as it takes to tell the files apart."""
+    paths = [clip.path or Path(f"clip {number}") for number, clip in enumerate(clips)]
+    depth, distinct = 1, len(set(paths))
+    while len({path.parts[-depth:] for path in paths}) < distinct:
+        depth += 1
+    return [Path(*path.parts[-depth:]).as_posix() for path in paths]
+
+
+def clip_tags(clip: Clip) -> set[str] | None:
+    """The classes heard in a clip, from its tags and its events. None if it is unlabelled."""
+    if clip.tags is None and clip.events is None:
+        return None
+    return {*(clip.tags or ()), *(event.label for event in clip.events or ())}

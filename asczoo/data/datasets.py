@@ -31,7 +31,7 @@ ESC50_TABLE = "meta/esc50.csv"
 CAS_TABLE = "ICME2024_ASC_dev_label.csv"
 TAU_TABLE = "evaluation_setup/fold1_test.csv"
 
-SUBSET_FOLDERS: dict[Subset, tuple[str, ...]] = {
+_SUBSET_FOLDERS: dict[Subset, tuple[str, ...]] = {
     "train": ("train", "training"),
     "validation": ("val", "valid", "validation"),
     "test": ("test", "testing", "eval", "evaluation"),
@@ -99,13 +99,17 @@ def cochlscene(root: str | Path, subset: Subset = "train") -> list[Clip]:
     return [replace(clip, group=user[1]) if user else clip for clip, user in zip(clips, users, strict=True)]
 
 
-def subset_folders(root: Path) -> dict[Subset, Path]:
-    """The folders of each subset, if `root` is divided so. A lone "train" may well be the class of that name."""
+def subset_folders(root: Path, of_classes: bool = True) -> dict[Subset, Path]:
+    """The folders of each subset, if `root` is divided so. A lone "train" may well be the class of that name.
+
+    With `of_classes`, only those count that hold folders.
+    """
     found = {
         subset: folder
         for folder in sorted(root.glob("*"))
-        for subset, names in SUBSET_FOLDERS.items()
-        if folder.name.lower() in names and folder.is_dir() and any(map(Path.is_dir, folder.iterdir()))
+        for subset, names in _SUBSET_FOLDERS.items()
+        if folder.name.lower() in names and folder.is_dir()
+        if not of_classes or any(map(Path.is_dir, folder.iterdir()))
     }
     return found if len(found) > 1 else {}
 
@@ -115,3 +119,17 @@ def _first_table(root: Path, names: list[str], dataset: str) -> Table:
         if (root / name).is_file():
             return read_table(root / name, ("file",), ("label",))
     raise DataError(f"{root / names[0]} is missing; it is one of the official lists of {dataset}.")
+
+
+TAU_LABELS = (
+    "airport",
+    "bus",
+    "metro",
+    "metro_station",
+    "park",
+    "public_square",
+    "shopping_mall",
+    "street_pedestrian",
+    "street_traffic",
+    "tram",
+)

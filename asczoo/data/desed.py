@@ -1,4 +1,4 @@
-"""DESED, the data of DCASE Task 4, and its three kinds of table: events, tags and bare file names."""
+"""DESED, the data of DCASE Task 4."""
 
 import re
 from collections import defaultdict
@@ -6,14 +6,11 @@ from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 
-from asczoo.data.clip import Clip
 from asczoo.data.datasets import Subset
+from asczoo.data.listed import ANNOTATION_COLUMNS, ListedClips, table_clips
 from asczoo.data.locating import audio_files
 from asczoo.errors import DataError
-from asczoo.event_tables import events_in
-from asczoo.tables import Table, read_table
-
-ANNOTATION_COLUMNS = ("onset", "offset", "label", "tags", "group")
+from asczoo.tables import read_table
 
 #: Each part's table, under the root or its metadata folder. The first that exists is read.
 DESED_PARTS = {
@@ -32,19 +29,6 @@ _SUBSETS: dict[Subset, tuple[str, ...]] = {
     "test": ("validation",),
 }
 _YOUTUBE_NAME = re.compile(r"Y?([\w-]{11})_[\d.]+_[\d.]+\.\w+")
-
-
-class ListedClips(list[Clip]):
-    """A list of clips that also knows the names in its tables for which there was no audio: `missing`."""
-
-    def __init__(self, clips: Iterable[Clip] = (), missing: Iterable[str] = ()) -> None:
-        super().__init__(clips)
-        self.missing = list(missing)
-
-    @property
-    def coverage(self) -> float:
-        """The share of the listed clips that is here."""
-        return len(self) / max(len(self) + len(self.missing), 1)
 
 
 def load_desed(root: str | Path, parts: Iterable[str] = _SUBSETS["train"]) -> ListedClips:
@@ -88,23 +72,6 @@ def desed_subsets(root: Path) -> dict[Subset, list[str]]:
     return {subset: parts for subset, parts in found.items() if parts}
 
 
-def table_clips(table: Table) -> dict[str, Clip]:
-    """A clip for each name in a table that was read with `ANNOTATION_COLUMNS`. Its `audio` is still that name."""
-    names = table.files()
-    clips = {name: Clip(name, group=group or None) for name, group in zip(names, table.text("group"), strict=True)}
-    if "onset" in table or "offset" in table:
-        if "label" not in table and "tags" in table:  # a column headed "labels"
-            table = replace(table, columns=table.columns | {"label": table.columns["tags"]})
-        if absent := [name for name in ("onset", "offset", "label") if name not in table]:
-            raise DataError(f"{table.path} has no {absent[0]} column; events need onset, offset and event_label.")
-        return {name: replace(clips[name], events=events) for name, events in events_in(table).by_recording().items()}
-    if "tags" in table:
-        for name, cell in zip(names, table.text("tags"), strict=True):
-            tags = {*(clips[name].tags or ()), *map(str.strip, re.split("[,;]", cell))} - {""}
-            clips[name] = replace(clips[name], tags=tuple(sorted(tags)))
-    return clips
-
-
 def _find_table(root: Path, part: str) -> Path | None:
     patterns = (f"{folder}{name}" for name in DESED_PARTS[part] for folder in ("metadata/", "*/metadata/", ""))
     return next((path for pattern in patterns for path in sorted(root.glob(pattern), reverse=True)), None)
@@ -124,3 +91,17 @@ def _synthetic_files(folders: dict[Path, dict[str, Path]], table: Path, stems: s
 
     candidates = [f for f in folders if is_held_out(f) == is_held_out(table) and stems & folders[f].keys()]
     return folders[max(candidates, key=likeness)] if candidates else {}
+
+
+DESED_LABELS = (
+    "Alarm_bell_ringing",
+    "Blender",
+    "Cat",
+    "Dishes",
+    "Dog",
+    "Electric_shaver_toothbrush",
+    "Frying",
+    "Running_water",
+    "Speech",
+    "Vacuum_cleaner",
+)

@@ -1,7 +1,7 @@
 """Turn whatever a user has (a folder, a table, an official data set, clips in memory) into a list of clips."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import get_args
@@ -114,3 +114,13 @@ def _from_table(path: Path) -> list[Clip]:
         if (first.label, first.group) != (clip.label, clip.group):
             raise table.error(index, f"{file.name} is listed above with another label or group; it can have one.")
     return list(clips.values())
+
+
+def labelled(clips: Sequence[Clip]) -> list[Clip]:
+    """The clips that have a label; there must be some."""
+    if found := [clip for clip in clips if clip.label is not None]:
+        return found
+    raise DataError(
+        f"None of the {len(clips)} recordings has a label. Put each class in a folder of its own,"
+        " or give a table with the columns file and label."
+    )

@@ -7,7 +7,7 @@ from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Sequence
 
 from asczoo.audio.arrays import as_frames
-from asczoo.data.clip import Clip
+from asczoo.data.clip import Clip, clip_tags
 from asczoo.errors import DataError
 
 _GLIMPSE_BYTES = 4096
@@ -94,9 +94,8 @@ def unrelated_clips(held: Sequence[Clip], training: Sequence[Clip], notes: list[
 def _classes(clip: Clip) -> list[str]:
     if clip.label is not None:
         return [clip.label]
-    if clip.tags is None and clip.events is None:
-        return []
-    return sorted({*(clip.tags or ()), *(event.label for event in clip.events or ())}) or [""]
+    tags = clip_tags(clip)
+    return [] if tags is None else sorted(tags) or [""]
 
 
 def _alike(indices: Iterable[int], keys: Iterable[Hashable | None]) -> list[list[int]]:

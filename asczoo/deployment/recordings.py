@@ -2,8 +2,8 @@
 
 from typing import TYPE_CHECKING
 
-from asczoo.exporting.conversion import add_model, on_cpu, output_shapes
-from asczoo.exporting.graph import FLOAT, Graph
+from asczoo.graphs.conversion import add_model, on_cpu, output_shapes
+from asczoo.graphs.graph import FLOAT, Graph
 from asczoo.inference.prediction import LEAST_SCORE, PAUSE_RATIO, SILENCE
 from asczoo.model import AudioModel
 

@@ -13,11 +13,11 @@ from asczoo.deployment.checking import check_file, file_scorer
 from asczoo.deployment.firmware import reference_vectors, specification
 from asczoo.deployment.recordings import waveform_onnx
 from asczoo.errors import AsczooError, ExportError
-from asczoo.exporting.conversion import network_onnx, on_cpu, open_session
+from asczoo.evaluation import evaluate
 from asczoo.files import atomic_file
-from asczoo.inference.events import DEFAULT_MEDIAN_FRAMES, DEFAULT_THRESHOLD, Decoding
+from asczoo.graphs.conversion import network_onnx, on_cpu, open_session
+from asczoo.inference.event_decoding import DEFAULT_MEDIAN_FRAMES, DEFAULT_THRESHOLD, Decoding
 from asczoo.model import AudioModel
-from asczoo.training.evaluation import evaluate
 
 if TYPE_CHECKING:
     from onnx import ModelProto

@@ -11,12 +11,12 @@ import torch
 from torch import Tensor
 
 from asczoo.audio import Samples
-from asczoo.exporting.conversion import example_waveforms, open_session
-from asczoo.exporting.graph import Graph
-from asczoo.exporting.rewrites import rewrite
-from asczoo.exporting.spectrum import mel_energies
-from asczoo.exporting.tracing import trace
 from asczoo.frontend import LogMel
+from asczoo.graphs.conversion import example_waveforms, open_session
+from asczoo.graphs.graph import Graph
+from asczoo.graphs.rewrites import rewrite
+from asczoo.graphs.spectrum import mel_energies
+from asczoo.graphs.tracing import trace
 from asczoo.inference.scoring import batch_size, module_scorer
 from asczoo.inference.snapshot import Snapshot
 from asczoo.model import AudioModel, evaluating, probabilities

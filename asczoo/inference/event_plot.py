@@ -10,6 +10,7 @@ from asczoo.errors import DataError
 from asczoo.events import Event
 from asczoo.figures import figure_file
 from asczoo.frontend import LogMel
+from asczoo.text import printable
 
 PLOT_SUFFIXES = (".png", ".svg", ".pdf")
 
@@ -73,5 +74,5 @@ def _spectrogram(audio: AudioSource, sample_rate: int | None, filters: np.ndarra
 
 
 def _text(text: str) -> str:
-    """Short enough for an axis, and without what a picture file cannot hold."""
-    return "".join(character if character.isprintable() else "?" for character in text[:60])
+    """Short enough for an axis."""
+    return printable(text[:60])

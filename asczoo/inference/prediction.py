@@ -10,7 +10,7 @@ import numpy as np
 from asczoo.audio import Samples, Windower, Windows
 from asczoo.errors import ModelError
 from asczoo.events import Event, FrameScores
-from asczoo.inference.events import Decoding, stitch
+from asczoo.inference.event_decoding import Decoding, stitch
 from asczoo.model import AudioModel
 
 # A window whose deviation is under this holds nothing at all, not even the last bit of a 16-bit recording.

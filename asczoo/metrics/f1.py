@@ -110,9 +110,8 @@ def match_events(found: Intervals, truth: Intervals, collar: float = 0.2, offset
 
 def _largest_matching(left: np.ndarray, right: np.ndarray) -> int:
     """The size of a maximum matching in the bipartite graph with these edges, by augmenting paths."""
-    alone = (np.bincount(left)[left] == 1) & (
-        np.bincount(right)[right] == 1
-    )  # nearly all edges, and they need no search
+    # Nearly all edges are alone at both ends, and need no search.
+    alone = (np.bincount(left)[left] == 1) & (np.bincount(right)[right] == 1)
     options: dict[int, list[int]] = {}
     for node, option in zip(left[~alone].tolist(), right[~alone].tolist(), strict=True):
         options.setdefault(node, []).append(option)

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from asczoo.augment import Batch
-from asczoo.data.clip import Clip
+from asczoo.data.clip import Clip, clip_tags
 from asczoo.errors import DataError
 from asczoo.model import AudioModel, evaluating
 
@@ -111,10 +111,10 @@ class Crops:
 
 def _classes(clip: Clip, model: AudioModel, numbers: dict[str, int]) -> list[int] | None:
     """The numbers of the classes in a clip, or None if it is not annotated."""
-    names = None if clip.label is None else [clip.label]
-    if model.task == "detection" and (clip.events, clip.tags) != (None, None):
-        names = [event.label for event in clip.events or ()] + list(clip.tags or ())
-    for name in names or ():
+    names = None if clip.label is None else {clip.label}
+    if model.task == "detection" and (tags := clip_tags(clip)) is not None:
+        names = tags
+    for name in sorted(names or ()):
         if name not in numbers:
             raise DataError(
                 f"the model has no label {name!r}; use asczoo.finetune, or reset_head with the data's labels"

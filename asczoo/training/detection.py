@@ -3,28 +3,26 @@
 import copy
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal
 
 from torch import nn
 
 from asczoo.augment import Augmentation, FilterAugment, Mixup, TimeMask
-from asczoo.data import Clip, ClipSource, ListedClips, decode_clips, event_labels, load_annotated, split_clips
-from asczoo.data.annotations import check_times, clip_tags, own_subsets, required_labels
-from asczoo.data.splits import unrelated_clips
+from asczoo.data import ClipSource, ListedClips, decode_clips, event_labels, load_annotated, split_clips
+from asczoo.data.annotations import check_times, own_subsets, required_labels
+from asczoo.data.clip import clip_tags
+from asczoo.devices import choose_device
 from asczoo.errors import DataError
+from asczoo.evaluation import tune_decoding
+from asczoo.evaluation.detectors import SCORE_NAMES, evaluate_detector
 from asczoo.frontend import LogMel
 from asczoo.model import AudioModel
-from asczoo.training.detection_scores import SCORE_NAMES, DetectionEvaluation, evaluate_detector, tune_decoding
-from asczoo.training.devices import choose_device, seeded
 from asczoo.training.loop import fit
 from asczoo.training.losses import LossTerm, Supervised
 from asczoo.training.mean_teacher import MeanTeacher
 from asczoo.training.mixed_batches import MixedBatches
-from asczoo.training.plots import plot_curves
+from asczoo.training.reports import DetectionReport, note_training_data
 from asczoo.training.settings import Optimizer, Settings
-
-_FINETUNING_STEPS = (300, 3_000)  # the fewest and the most, by default
-_FINETUNING_EPOCHS = 30
 
 
 @dataclass(frozen=True)
@@ -72,23 +70,6 @@ class Subsets:
     test: ListedClips = field(default_factory=ListedClips)
 
 
-@dataclass(frozen=True, eq=False)
-class DetectionReport(DetectionEvaluation):
-    """The `DetectionEvaluation` of a training run, with its `history`, a row an epoch, and `notes` on the figures."""
-
-    history: list[dict[str, float]] = field(default_factory=list, repr=False)
-    notes: list[str] = field(default_factory=list)
-
-    def as_dict(self) -> dict[str, Any]:
-        """The scores and the notes as JSON values."""
-        return {**super().as_dict(), "notes": self.notes}
-
-    def save(self, folder: str | Path) -> None:
-        """Write the files of a `DetectionEvaluation`, and the learning curves as curves.png."""
-        super().save(folder)
-        plot_curves(self.history, Path(folder, "curves.png"))
-
-
 def load_subsets(data: ClipSource, held_out: float = 0.2, seed: int = 0) -> Subsets:
     """A data set's own division. Where it has no validation part, `held_out` of the training clips become that."""
     training, validation, test = load_annotated(data), ListedClips(), ListedClips()
@@ -111,7 +92,7 @@ def train_detector(model: AudioModel, data: Subsets, settings: DetectorSettings,
     home, model.decoding, model.report = model.device, None, None
     if unknown := set(event_labels([*data.validation, *data.test])) - set(model.labels):
         raise DataError(f"The held-out clips have the class {min(unknown)!r}, which no training clip has.")
-    sampler = _sampler(model, data, settings)
+    sampler = checked_sampler(model, data, settings)
     for module in model.modules():
         if settings.norm_momentum and isinstance(module, nn.BatchNorm1d | nn.BatchNorm2d):
             module.momentum = settings.norm_momentum
@@ -132,9 +113,15 @@ def train_detector(model: AudioModel, data: Subsets, settings: DetectorSettings,
     try:
         model.to(choose_device(settings.device))
         history = fit(
-            model, data.training, losses, augmentations=augmentations, sampler=sampler,
-            validate=validate if can_validate else None, folder=folder, settings=settings,
-        )  # fmt: skip
+            model,
+            data.training,
+            losses,
+            augmentations=augmentations,
+            sampler=sampler,
+            validate=validate if can_validate else None,
+            folder=folder,
+            settings=settings,
+        )
         if teacher and settings.monitor:
             averaged = copy.deepcopy(model).to(model.device)  # the move packs a copied GRU's weights for cuDNN
             averaged.network.load_state_dict(teacher.teacher.state_dict())
@@ -147,8 +134,7 @@ def train_detector(model: AudioModel, data: Subsets, settings: DetectorSettings,
 
 def _report(model: AudioModel, data: Subsets, history: list[dict[str, float]], progress: bool) -> None:
     """Tune the decoding on the validation clips, then score the model and fill in its `report` and card."""
-    earlier = f" Before that: {model.card.data}" if model.card.data else ""
-    model.card.data, model.card.scores = f"{len(data.training):,} clips of {len(model.labels)} classes.{earlier}", {}
+    note_training_data(model, data.training)
     if any(clip.events for clip in data.validation):
         tune_decoding(model, data.validation, progress)
     scored, notes = data.test or data.validation, []
@@ -170,51 +156,8 @@ def _report(model: AudioModel, data: Subsets, history: list[dict[str, float]], p
         model.card.scores = {f"{SCORE_NAMES[name]}, {where}": round(value, 4) for name, value in scores.scores.items()}
 
 
-def finetune_detector(
-    model: AudioModel,
-    data: ClipSource,
-    *,
-    epochs: int | None = None,
-    validation: ClipSource | float | None = None,
-    device: str = "auto",
-    seed: int = 0,
-    progress: bool = True,
-) -> AudioModel:
-    """`finetune` for a detection model. `data` and `validation` are anything that `load_annotated` takes."""
-    model = copy.deepcopy(model)
-    notes: list[str] = []
-    if isinstance(validation, int | float | None):
-        share = 0.2 if validation is None else validation
-        subsets = load_subsets(data if validation is None else load_annotated(data), share, seed)
-        if share and not event_labels(subsets.validation):
-            subsets = _hold_out_ends(model, subsets, share)
-    else:
-        training = load_subsets(load_annotated(data), 0).training
-        given = load_annotated(validation, "validation")
-        subsets = Subsets(training, ListedClips(unrelated_clips(given, training, notes), given.missing))
-    labels = event_labels(subsets.training)
-    if sorted(model.labels) != labels:
-        with seeded(seed):
-            model.reset_head(labels)
-    has_unlabelled = any(clip_tags(clip) is None for clip in subsets.training)
-    settings = DetectorSettings(
-        batch_size=16, optimizer="adamw", learning_rate=0.003, weight_decay=0.01, max_gradient_norm=1.0,
-        schedule="cosine", warmup=0.1, patience=None, shares=(2, 1, 1), short_epochs=False,
-        consistency=2.0 if has_unlabelled else 0.0, time_mask_probability=0.3, filter_augment="step",
-        norm_momentum=0.1, device=device, seed=seed, progress=progress,
-    )  # fmt: skip
-    per_epoch = -(-len(_sampler(model, subsets, settings)) // settings.batch_size)
-    if epochs is None:
-        fewest, most = _FINETUNING_STEPS
-        epochs = -(-min(max(_FINETUNING_EPOCHS * per_epoch, fewest), most) // per_epoch)
-    train_detector(model, subsets, replace(settings, epochs=epochs, validate_every=max(1, epochs // 5)))
-    if model.report:
-        model.report.notes.extend(notes)
-    return model
-
-
-def _sampler(model: AudioModel, data: Subsets, settings: DetectorSettings) -> MixedBatches:
-    """Also checks every recording, so that a bad held-out file does not end a finished run."""
+def checked_sampler(model: AudioModel, data: Subsets, settings: DetectorSettings) -> MixedBatches:
+    """The sampler of a run. It checks every recording first, so that a bad held-out file cannot end it late."""
     clips = [*data.training, *data.validation, *data.test]
     lengths = [len(audio) for audio in decode_clips(clips, model.sample_rate, model.resampler, settings.progress)]
     for clip, length in zip(clips, lengths, strict=True):
@@ -232,23 +175,3 @@ def _augmentations(model: AudioModel, settings: DetectorSettings) -> list[Augmen
         Mixup(settings.mixup_alpha, settings.mixup_probability, per_clip=False, stage="mel"),
         *([FilterAugment(settings.filter_augment)] if settings.filter_augment else []),
     ]
-
-
-def _hold_out_ends(model: AudioModel, data: Subsets, share: float) -> Subsets:
-    """With too few recordings to spare a whole one, hold out the last `share` of each that is long enough."""
-    rate, clips = model.sample_rate, [*data.training, *data.validation]
-    training, held = ListedClips(), ListedClips()
-    for clip, samples in zip(clips, decode_clips(clips, rate, model.resampler), strict=True):
-        check_times(clip, len(samples) / rate)
-        cut = round(len(samples) * (1 - share))
-        if clip.events is None or len(samples) - cut < model.clip_samples:
-            training.append(clip)
-            continue
-        time = cut / rate
-        before = (replace(e, offset=min(e.offset, time)) for e in clip.events if e.onset < time)
-        after = (
-            replace(e, onset=max(e.onset - time, 0), offset=e.offset - time) for e in clip.events if e.offset > time
-        )
-        training.append(Clip(samples[:cut], events=tuple(before), sample_rate=rate))
-        held.append(Clip(samples[cut:], events=tuple(after), sample_rate=rate))
-    return Subsets(training, held, data.test) if event_labels(training) == event_labels(clips) else data

@@ -16,13 +16,14 @@ from torch import nn
 
 from asczoo.augment import Augmentation
 from asczoo.data import Clip, decode_clips, load_clips
+from asczoo.devices import choose_device
 from asczoo.errors import DataError, TrainingError
 from asczoo.model import AudioModel, evaluating
 from asczoo.progress import progress_bar
 from asczoo.training.crops import Crops
-from asczoo.training.devices import choose_device, is_main_process
 from asczoo.training.history import Checkpoints, History
 from asczoo.training.losses import LossTerm, Supervised
+from asczoo.training.processes import is_main_process
 from asczoo.training.samplers import Sampler, Shuffled
 from asczoo.training.settings import Settings
 from asczoo.training.stepper import Stepper
@@ -196,7 +197,7 @@ def _training_on(device: torch.device, model: AudioModel, helpers: list[nn.Modul
 
 
 def _lay_out(part: nn.Module, layout: torch.memory_format) -> None:
-    """Channels-last makes these convolutions half as fast again. A user's code may `.view` its maps, so it is left."""
+    """Channels-last trains 1.5 times as fast. A user's code may `.view` its maps, so it keeps its layout."""
     if all(type(module).__module__.startswith(("asczoo.", "torch.nn.")) for module in part.modules()):
         part.to(memory_format=layout)  # type: ignore[call-overload]
 

@@ -11,13 +11,15 @@ from torch import Tensor, nn
 from asczoo.audio import Samples, Windower
 from asczoo.augment import Augmentation, SpectrumModulation
 from asczoo.data import Clip, ClipSource, clip_labels, decode_clips, load_clips
+from asczoo.data.sources import labelled
 from asczoo.errors import ModelError
+from asczoo.evaluation import score_clips
 from asczoo.frontend import LogMel
 from asczoo.metrics.classification import label_indices
 from asczoo.model import AudioModel, evaluating
-from asczoo.training.evaluation import labelled, note_training_data, score_clips
 from asczoo.training.history import History
 from asczoo.training.loop import fit
+from asczoo.training.reports import note_training_data
 from asczoo.training.settings import Settings
 
 _WINDOWS_A_BATCH = 32

@@ -15,7 +15,7 @@ from asczoo.training.loop import fit
 from asczoo.training.losses import Distillation
 
 #: Training only has to move weights by about one step of their rounding.
-LEARNING_RATE = 3e-5
+INT8_LEARNING_RATE = 3e-5
 
 
 def quantize(
@@ -52,8 +52,7 @@ def quantize(
     small = calibrate(model, clips, progress)
     if epochs:
         losses = None if is_detector else [Distillation(float_copy(model), temperature=1.0)]
-        fit(small, clips, losses, epochs=epochs, learning_rate=LEARNING_RATE, weight_decay=0.0,
-            progress=progress)  # fmt: skip
+        fit(small, clips, losses, epochs=epochs, learning_rate=INT8_LEARNING_RATE, weight_decay=0.0, progress=progress)
     return freeze(small)
 
 

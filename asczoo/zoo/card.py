@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from asczoo.model import AudioModel
+from asczoo.text import printable
 
 # Characters that could start a link, an image, HTML, emphasis, maths or a new cell. Inside a word, _ is only text.
 _MARKUP = re.compile(r"[\\`*\[\]<>|~&$#]|(?<![^\W_])_|_(?![^\W_])")
@@ -82,8 +83,7 @@ def _table(header: tuple[str, str], rows: Iterable[tuple[object, object]]) -> st
 
 
 def _line(text: object) -> str:
-    """Text on one line, with invisible characters written out."""
-    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in " ".join(str(text).split()))
+    return printable(" ".join(str(text).split()))
 
 
 def _escaped(text: object) -> str:

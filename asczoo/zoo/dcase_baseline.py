@@ -9,12 +9,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from asczoo.data.datasets import TAU_LABELS
 from asczoo.errors import CheckpointError
 from asczoo.model import AudioModel, Card
 from asczoo.networks.cp_mobile import round_channels
 from asczoo.zoo.checkpoint import check_tensors
 from asczoo.zoo.factories.cp_mobile import cp_mobile
-from asczoo.zoo.factories.parts import TAU_LABELS, Settings
+from asczoo.zoo.factories.parts import FrontendSettings
 from asczoo.zoo.limits import MAX_WEIGHTS_BYTES, check_file_size, parameter_limit
 
 _FIRST_WEIGHT = "in_c.0.0.weight"
@@ -37,7 +38,7 @@ def import_dcase_baseline(
     path: str | Path,
     device: str | None = None,
     labels: Sequence[str] = TAU_LABELS,
-    frontend: Settings | None = None,
+    frontend: FrontendSettings | None = None,
 ) -> AudioModel:
     """A `cp_mobile` in eval mode with the weights, front end and resampler of a DCASE 2024 or 2025 Task 1 baseline.
 

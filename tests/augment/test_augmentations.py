@@ -70,6 +70,27 @@ def test_a_random_microphone_is_a_smooth_curve_within_its_limits():
     assert 12 < spread.max() <= 24 and curves.diff().abs().max() < 1.2
 
 
+def test_a_rough_microphone_has_more_ripple_in_its_top_octave():
+    click = torch.zeros(200, 16_000).index_fill(1, torch.tensor(0), 1)
+
+    def curves(roughness):
+        return decibels(torch.fft.rfft(augment.RandomMicrophone(0, 1, roughness)(click)).abs())
+
+    smooth, rough = curves(0), curves(8)
+    assert smooth[:, 4_000:7_400:300].diff().max() < 1e-3  # nothing but a high cut
+    assert 8 < rough[:, 4_000:7_400:300].diff().max() <= 16.5
+    assert 0.2 < (rough[:, 7_400] - rough[:, 8_000] > 15).float().mean() < 0.45
+
+
+def test_clipping_cuts_each_clip_at_a_share_of_its_own_peak():
+    clean = tones(100, 400) * torch.logspace(-3, 0, 400)[:, None]
+    clipped = augment.Clipping(12, probability=0.5)(clean)
+    peaks = clipped.amax(1, keepdim=True)
+    lost = decibels(clean.amax(1, keepdim=True) / peaks)
+    assert 11 < lost.max() <= 12 and 150 < (lost == 0).sum() < 250
+    torch.testing.assert_close(clipped, clean.clamp(-peaks, peaks))
+
+
 def test_freq_mixstyle_blends_the_statistics_of_two_clips():
     first = torch.randn(1, 3, 50)
     maps = torch.stack([first, 3 * first + 10])

@@ -13,7 +13,7 @@ from torch.nn.utils import prune
 import asczoo
 from asczoo.deployment import writing
 from asczoo.errors import DataError, ExportError
-from asczoo.exporting import conversion
+from asczoo.graphs import conversion
 from tests.deploying import (
     ZOO,
     Residual,

@@ -36,8 +36,14 @@ def test_every_zoo_model_converts(name):
     check(asczoo.create(name, clip_seconds=1.0), "onnxruntime")
 
 
-def test_trained_weights():
-    check(asczoo.create("bc_pacn_64.esc10"), "onnxruntime")
+@pytest.mark.parametrize("name", ["bc_pacn_64.esc10", "flcam_crnn.soundscapes"])
+def test_trained_weights(name):
+    check(asczoo.create(name), "onnxruntime")
+
+
+@pytest.mark.parametrize("name", ["ca_branchformer", "mha_crnn"])
+def test_long_windows_whose_convolutions_are_rewritten(name):
+    check(asczoo.create(name, clip_seconds=5.0), "onnxruntime")
 
 
 @pytest.mark.parametrize(("precision", "backend"), [("int8", "torch"), ("fp16", "onnxruntime")])

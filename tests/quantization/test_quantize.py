@@ -14,7 +14,7 @@ from asczoo.errors import CheckpointError, DataError, ModelError, TrainingError
 from asczoo.quantization import freeze, layers
 from asczoo.quantization.arithmetic import decode, encode, round_input
 from asczoo.quantization.calibration import input_ranges
-from asczoo.training.quantizing import calibrate
+from asczoo.training import calibrate
 from tests.deploying import ZOO, Residual, Sequences, Unusual, around, noise_clips, trained, waveforms, zoo_model
 from tests.detectors import scenes, small_detector
 from tests.sounds import LABELS, clips, small_model, sound, write_classes

@@ -8,8 +8,9 @@ import asczoo
 from asczoo import Clip, Event
 from asczoo.data import ListedClips
 from asczoo.errors import DataError
+from asczoo.evaluation import tune_decoding
 from asczoo.event_tables import write_audacity, write_dcase
-from asczoo.training import recipes, tune_decoding
+from asczoo.training import recipes
 from tests.detectors import RATE, scenes, small_detector, tone_detector, tones
 from tests.sounds import clips, write_audio
 

@@ -10,7 +10,7 @@ from torch import nn
 import asczoo
 from asczoo.errors import CheckpointError, DataError, TrainingError
 from asczoo.training import finetuning
-from asczoo.training.probe import fit_head, measure_statistics
+from asczoo.training.finetuning.probe import fit_head, measure_statistics
 from tests.sounds import LABELS, clips, small_model, sound, write_audio, write_classes
 
 QUICK = replace(finetuning.FROM_SCRATCH, probe_examples=(24, 24), least_steps=4, epochs=1)
@@ -19,8 +19,10 @@ QUICK = replace(finetuning.FROM_SCRATCH, probe_examples=(24, 24), least_steps=4,
 @pytest.fixture
 def runs(monkeypatch):
     """The clips and the settings of each call of `fit`."""
-    calls, fit = [], finetuning.fit
-    monkeypatch.setattr(finetuning, "fit", lambda *args, **keys: calls.append((args[1], keys)) or fit(*args, **keys))
+    calls, fit = [], finetuning.classifiers.fit
+    monkeypatch.setattr(
+        finetuning.classifiers, "fit", lambda *args, **keys: calls.append((args[1], keys)) or fit(*args, **keys)
+    )
     return calls
 
 

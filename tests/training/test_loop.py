@@ -212,7 +212,7 @@ def test_mixed_precision_stays_finite_on_a_full_scale_tone():
     [({"epoch": 3}, "no setting epoch"), ({"epochs": 0}, "over 0"), ({"device": "tpu"}, "no device 'tpu'")],
 )
 def test_bad_settings_are_named(changes, message):
-    with pytest.raises(TrainingError, match=message):
+    with pytest.raises(asczoo.AsczooError, match=message):
         asczoo.fit(fresh(), clips(), **changes)
 
 

@@ -8,8 +8,7 @@ from torch import nn
 
 import asczoo
 from asczoo.errors import DataError, ModelError
-from asczoo.training.methods import curriculum_scores, pretrain, pseudo_label, spectrum_modulation, teacher_logits
-from asczoo.training.settings import Settings
+from asczoo.training import Settings, curriculum_scores, pretrain, pseudo_label, spectrum_modulation, teacher_logits
 from tests.sounds import LABELS, clips, small_model, sound, write_audio
 
 

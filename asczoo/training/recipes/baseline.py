@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from asczoo.data import ClipSource
+from asczoo.data.sources import labelled
 from asczoo.model import AudioModel
-from asczoo.training.evaluation import labelled
 from asczoo.training.recipes.registry import recipe
 from asczoo.training.recipes.scenes import BaselineSettings, baseline_augmentations, fit_and_report, prepare
 from asczoo.training.settings import Optimizer

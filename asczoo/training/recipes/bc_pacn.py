@@ -12,17 +12,20 @@ from torch import Tensor
 from asczoo import zoo
 from asczoo.augment import Augmentation, FreqMixStyle, SpecAugment
 from asczoo.data import Clip, ClipSource
+from asczoo.data.sources import labelled
 from asczoo.errors import TrainingError
+from asczoo.evaluation import evaluate
 from asczoo.model import AudioModel
 from asczoo.quantization import freeze
-from asczoo.training.devices import is_main_process
-from asczoo.training.evaluation import attach_report, evaluate, labelled
 from asczoo.training.loop import fit
 from asczoo.training.losses import Distillation, Supervised
 from asczoo.training.methods import spectrum_modulation, teacher_logits
-from asczoo.training.quantizing import LEARNING_RATE, calibrate
+from asczoo.training.processes import is_main_process
+from asczoo.training.quantizing import INT8_LEARNING_RATE, calibrate
+from asczoo.training.recipes.models import new_model
 from asczoo.training.recipes.registry import recipe
-from asczoo.training.recipes.scenes import SceneSettings, fit_and_report, new_model, prepare
+from asczoo.training.recipes.scenes import SceneSettings, fit_and_report, prepare
+from asczoo.training.reports import attach_report
 from asczoo.training.settings import Optimizer
 
 # The report's Table 3: split -> (learning rate, weight of the labels, temperature).
@@ -92,7 +95,9 @@ def bc_pacn(data: ClipSource, settings: BCPACNSettings, folder: Path) -> AudioMo
     if is_main_process():
         zoo.save(model, folder / "float" / "model", overwrite=True)
     small = calibrate(model, training, settings.progress)
-    gentle = replace(settings, epochs=settings.int8_epochs, learning_rate=LEARNING_RATE, precision="fp32", monitor=None)
+    gentle = replace(
+        settings, epochs=settings.int8_epochs, learning_rate=INT8_LEARNING_RATE, precision="fp32", monitor=None
+    )
     fit(small, training, losses, augmentations=augmentations, folder=folder / "int8", settings=gentle)
     freeze(small)
     if held:

@@ -7,8 +7,8 @@ from typing import Literal
 
 from asczoo.augment import AddNoise
 from asczoo.data import CAS_LABELS, ClipSource
+from asczoo.data.sources import labelled
 from asczoo.model import AudioModel
-from asczoo.training.evaluation import labelled
 from asczoo.training.methods import pretrain, pseudo_label
 from asczoo.training.recipes.registry import recipe
 from asczoo.training.recipes.scenes import SceneSettings, fit_and_report, prepare

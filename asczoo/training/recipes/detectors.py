@@ -6,13 +6,13 @@ from pathlib import Path
 from typing import Any, Literal
 
 from asczoo.data import Clip, ClipSource, ListedClips, esc50, event_labels, load_clips, mix_soundscapes, split_clips
-from asczoo.data.annotations import clip_tags
+from asczoo.data.clip import clip_tags
 from asczoo.data.datasets import ESC50_TABLE
 from asczoo.errors import DataError
 from asczoo.model import AudioModel
 from asczoo.training.detection import DetectorSettings, Subsets, load_subsets, train_detector
+from asczoo.training.recipes.models import ModelSettings, new_model
 from asczoo.training.recipes.registry import recipe
-from asczoo.training.recipes.scenes import ModelSettings, new_model
 from asczoo.training.settings import Optimizer
 
 _ESC10_CREDIT = (

@@ -9,13 +9,14 @@ import torch
 
 from asczoo import augment, zoo
 from asczoo.data import clip_labels, esc50
+from asczoo.devices import choose_device
 from asczoo.errors import TrainingError
+from asczoo.evaluation import evaluate
 from asczoo.model import AudioModel, Card
-from asczoo.training.devices import choose_device
-from asczoo.training.evaluation import attach_report, evaluate
 from asczoo.training.loop import fit
 from asczoo.training.quantizing import quantize
 from asczoo.training.recipes.registry import RecipeSettings, recipe
+from asczoo.training.reports import attach_report
 from asczoo.training.settings import Optimizer
 from asczoo.zoo.factories.fused_mobile import LEVEL_FREE_FRONTEND
 

@@ -10,11 +10,12 @@ from typing import Any
 from asczoo import __version__
 from asczoo.data import ClipSource
 from asczoo.errors import TrainingError
+from asczoo.files import write_json
 from asczoo.model import AudioModel
-from asczoo.training.devices import is_main_process, seeded
-from asczoo.training.evaluation import write_json
 from asczoo.training.history import CHECKPOINT_FILE
+from asczoo.training.processes import is_main_process
 from asczoo.training.recipes.registry import RECIPES, recipe_settings
+from asczoo.training.seeds import seeded
 from asczoo.zoo import save
 
 SETTINGS_FILE = "settings.json"

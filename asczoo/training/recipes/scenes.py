@@ -1,42 +1,22 @@
-"""What the scene classification recipes share: their data, their model and their last stage."""
+"""What the scene classification recipes share: their settings, their data and their last stage."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
-from asczoo import zoo
 from asczoo.augment import Augmentation, FreqMixStyle, SpecAugment, TimeRoll
 from asczoo.data import Clip, ClipSource, clip_labels, decode_clips, is_divided, load_clips, split_clips, tau
-from asczoo.errors import ModelError, TrainingError
+from asczoo.data.sources import labelled
+from asczoo.errors import TrainingError
+from asczoo.evaluation import evaluate, validator
 from asczoo.metrics.classification import label_indices
-from asczoo.model import AudioModel, Task
-from asczoo.training.devices import choose_device
-from asczoo.training.evaluation import attach_report, evaluate, labelled, note_training_data, validator
+from asczoo.model import AudioModel
 from asczoo.training.loop import fit
 from asczoo.training.losses import LossTerm
-from asczoo.training.recipes.registry import RecipeSettings
+from asczoo.training.recipes.models import ModelSettings, new_model
+from asczoo.training.reports import attach_report, note_training_data
 from asczoo.training.samplers import Sampler
-
-
-@dataclass(frozen=True)
-class ModelSettings(RecipeSettings):
-    """The settings of every recipe that builds a zoo model, beside those of `fit`.
-
-    Attributes:
-        model: A zoo name for random weights; or "name.tag", a saved model or "hf://..." to start from its weights.
-        width: The factory's width. None, here and in the next two, keeps the report's.
-        sample_rate: The model's rate in Hz.
-        clip_seconds: The model's window.
-        held_out: The share to hold out of a data set that has no held-out part of its own.
-    """
-
-    model: str = "cp_mobile"
-    width: int | None = None
-    sample_rate: int | None = None
-    clip_seconds: float | None = None
-    held_out: float = 0.2
 
 
 @dataclass(frozen=True)
@@ -99,28 +79,6 @@ def prepare(data: ClipSource, settings: SceneSettings) -> tuple[AudioModel, list
     return model, training, held
 
 
-def new_model(
-    settings: ModelSettings,
-    labels: Sequence[str],
-    task: Task = "classification",
-    arguments: Mapping[str, Any] | None = None,
-) -> AudioModel:
-    """The model that the settings name, with a head for `labels`, on their device. A factory also gets `arguments`."""
-    shape: dict[str, Any] = {name: getattr(settings, name) for name in ("width", "sample_rate", "clip_seconds")}
-    shape = {name: value for name, value in shape.items() if value is not None}
-    if settings.model in zoo.list_models():
-        model = zoo.create(settings.model, labels=labels, **shape, **(arguments or {}))
-    elif shape:
-        raise ModelError(f"{settings.model} is not a zoo name, and saved weights fix their {', '.join(shape)}")
-    else:
-        model = zoo.open_model(settings.model)
-        if sorted(model.labels) != sorted(labels):
-            model.reset_head(labels)
-    if model.task != task:
-        raise ModelError(f"{settings.model} is a {model.task} model, and this recipe is for {task}")
-    return model.to(choose_device(settings.device))
-
-
 def fit_and_report(
     model: AudioModel,
     training: Sequence[Clip],
@@ -134,9 +92,15 @@ def fit_and_report(
     """Train a model, score it on the held-out clips, and return it on the CPU with its report."""
     validate = validator(held) if held else None
     history = fit(
-        model, training, losses, augmentations=augmentations, sampler=sampler, validate=validate, folder=folder,
+        model,
+        training,
+        losses,
+        augmentations=augmentations,
+        sampler=sampler,
+        validate=validate,
+        folder=folder,
         settings=settings,
-    )  # fmt: skip
+    )
     note_training_data(model, training)
     if held:
         notes = ["The held-out clips also chose the epoch, so these scores lean high."] if settings.monitor else []

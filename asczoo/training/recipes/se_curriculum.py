@@ -8,8 +8,8 @@ from typing import Literal
 import numpy as np
 
 from asczoo.data import ClipSource
+from asczoo.data.sources import labelled
 from asczoo.model import AudioModel
-from asczoo.training.evaluation import labelled
 from asczoo.training.loop import fit
 from asczoo.training.methods import curriculum_scores
 from asczoo.training.recipes.registry import recipe

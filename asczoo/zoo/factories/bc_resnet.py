@@ -2,10 +2,11 @@
 
 from collections.abc import Sequence
 
+from asczoo.data.datasets import TAU_LABELS
 from asczoo.model import AudioModel
 from asczoo.networks.bc_resnet import BCResNet
 from asczoo.networks.tf_sepnet import BCResNetMod
-from asczoo.zoo.factories.parts import BASELINE_FRONTEND, TAU_LABELS, Settings, adapt_frontend, assemble
+from asczoo.zoo.factories.parts import BASELINE_FRONTEND, FrontendSettings, adapt_frontend, assemble
 from asczoo.zoo.registry import register
 
 KEYWORD_LABELS = ("silence", "unknown", "down", "go", "left", "no", "off", "on", "right", "stop", "up", "yes")
@@ -25,7 +26,7 @@ def bc_resnet(
     labels: Sequence[str] = KEYWORD_LABELS,
     width: int = 8,
     sample_rate: int | None = None,
-    frontend: Settings | None = None,
+    frontend: FrontendSettings | None = None,
     clip_seconds: float = 1.0,
 ) -> AudioModel:
     """BC-ResNet-τ, with `width` = 8τ. The published widths are 8, 12, 16, 24, 48 and 64."""
@@ -40,7 +41,7 @@ def bc_resnet_mod(
     labels: Sequence[str] = TAU_LABELS,
     width: int = 40,
     sample_rate: int | None = None,
-    frontend: Settings | None = None,
+    frontend: FrontendSettings | None = None,
     clip_seconds: float = 1.0,
 ) -> AudioModel:
     """BC-ResNet-Mod, for acoustic scenes. The published widths are 10, 40 and 80."""

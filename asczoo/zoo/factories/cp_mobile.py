@@ -2,9 +2,10 @@
 
 from collections.abc import Sequence
 
+from asczoo.data.datasets import TAU_LABELS
 from asczoo.model import AudioModel
 from asczoo.networks.cp_mobile import CPMobile
-from asczoo.zoo.factories.parts import BASELINE_FRONTEND, TAU_LABELS, Settings, adapt_frontend, assemble
+from asczoo.zoo.factories.parts import BASELINE_FRONTEND, FrontendSettings, adapt_frontend, assemble
 from asczoo.zoo.registry import register
 
 
@@ -16,7 +17,7 @@ def cp_mobile(
     growth: float = 1.8,
     expansion: float = 2.1,
     sample_rate: int | None = None,
-    frontend: Settings | None = None,
+    frontend: FrontendSettings | None = None,
     clip_seconds: float = 1.0,
 ) -> AudioModel:
     """The DCASE 2024 Task 1 baseline. Each stage is `growth` times wider; a block widens `expansion` times inside."""
@@ -34,7 +35,7 @@ def cp_mobile_se(
     expansion: float = 2.1,
     reduction: int = 14,
     sample_rate: int | None = None,
-    frontend: Settings | None = None,
+    frontend: FrontendSettings | None = None,
     clip_seconds: float = 1.0,
 ) -> AudioModel:
     """`cp_mobile` with squeeze-and-excitation, of ratio `reduction`, in every block."""

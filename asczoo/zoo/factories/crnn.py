@@ -2,23 +2,12 @@
 
 from collections.abc import Sequence
 
+from asczoo.data.desed import DESED_LABELS
 from asczoo.model import AudioModel
 from asczoo.networks.crnn import CRNN
-from asczoo.zoo.factories.parts import Settings, adapt_frontend, assemble
+from asczoo.zoo.factories.parts import FrontendSettings, adapt_frontend, assemble
 from asczoo.zoo.registry import register
 
-DESED_LABELS = (
-    "Alarm_bell_ringing",
-    "Blender",
-    "Cat",
-    "Dishes",
-    "Dog",
-    "Electric_shaver_toothbrush",
-    "Frying",
-    "Running_water",
-    "Speech",
-    "Vacuum_cleaner",
-)
 CRNN_FRONTEND = {
     "sample_rate": 16_000,
     "fft_size": 2048,
@@ -43,7 +32,7 @@ def crnn(
     width: int = 16,
     dropout: float = 0.5,
     sample_rate: int | None = None,
-    frontend: Settings | None = None,
+    frontend: FrontendSettings | None = None,
     clip_seconds: float = 10.0,
 ) -> AudioModel:
     """The DCASE 2023 Task 4 baseline: seven gated convolution blocks and a BiGRU."""
@@ -59,7 +48,7 @@ def fdy_crnn(
     width: int = 32,
     dropout: float = 0.5,
     sample_rate: int | None = None,
-    frontend: Settings | None = None,
+    frontend: FrontendSettings | None = None,
     clip_seconds: float = 10.0,
 ) -> AudioModel:
     """FDY-CRNN: frequency-dynamic convolutions and context gating."""
@@ -75,7 +64,7 @@ def flcam_crnn(
     width: int = 32,
     dropout: float = 0.5,
     sample_rate: int | None = None,
-    frontend: Settings | None = None,
+    frontend: FrontendSettings | None = None,
     clip_seconds: float = 10.0,
 ) -> AudioModel:
     """Flcam-CRNN: six blocks with context gating and `Flcam` attention."""
@@ -91,7 +80,7 @@ def mha_crnn(
     width: int = 32,
     dropout: float = 0.5,
     sample_rate: int | None = None,
-    frontend: Settings | None = None,
+    frontend: FrontendSettings | None = None,
     clip_seconds: float = 10.0,
 ) -> AudioModel:
     """Mha-CRNN: context gating, and self-attention over the frames before the BiGRU."""

@@ -2,9 +2,10 @@
 
 from collections.abc import Sequence
 
+from asczoo.data.datasets import TAU_LABELS
 from asczoo.model import AudioModel
 from asczoo.networks.fused_mobile import FusedMobile
-from asczoo.zoo.factories.parts import TAU_LABELS, Settings, adapt_frontend, assemble
+from asczoo.zoo.factories.parts import FrontendSettings, adapt_frontend, assemble
 from asczoo.zoo.registry import register
 
 #: It ignores the recording level, and all that is 80 dB under a window's peak is alike: silence, or codec noise.
@@ -28,7 +29,7 @@ def fused_mobile(
     labels: Sequence[str] = TAU_LABELS,
     width: int = 16,
     sample_rate: int | None = None,
-    frontend: Settings | None = None,
+    frontend: FrontendSettings | None = None,
     clip_seconds: float = 1.0,
 ) -> AudioModel:
     """asczoo's own network, made to fill 128 kB in INT8 and to train quickly on a CPU."""

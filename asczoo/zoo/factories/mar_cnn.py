@@ -2,9 +2,10 @@
 
 from collections.abc import Sequence
 
+from asczoo.data.datasets import TAU_LABELS
 from asczoo.model import AudioModel
 from asczoo.networks.mar_cnn import MARCNN
-from asczoo.zoo.factories.parts import BASELINE_FRONTEND, TAU_LABELS, Settings, adapt_frontend, assemble
+from asczoo.zoo.factories.parts import BASELINE_FRONTEND, FrontendSettings, adapt_frontend, assemble
 from asczoo.zoo.registry import register
 
 
@@ -14,7 +15,7 @@ def mar_cnn(
     labels: Sequence[str] = TAU_LABELS,
     width: int = 16,
     sample_rate: int | None = None,
-    frontend: Settings | None = None,
+    frontend: FrontendSettings | None = None,
     clip_seconds: float = 1.0,
 ) -> AudioModel:
     """The multi-scale asymmetric residual network, with kernels of 5, 9 and 17."""

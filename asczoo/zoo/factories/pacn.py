@@ -2,9 +2,10 @@
 
 from collections.abc import Sequence
 
+from asczoo.data.datasets import TAU_LABELS
 from asczoo.model import AudioModel
 from asczoo.networks.pacn import PACN
-from asczoo.zoo.factories.parts import TAU_LABELS, Settings, adapt_frontend, assemble
+from asczoo.zoo.factories.parts import FrontendSettings, adapt_frontend, assemble
 from asczoo.zoo.registry import register
 
 PACN_FRONTEND = {
@@ -28,7 +29,7 @@ def pacn(
     labels: Sequence[str] = TAU_LABELS,
     width: int = 16,
     sample_rate: int | None = None,
-    frontend: Settings | None = None,
+    frontend: FrontendSettings | None = None,
     clip_seconds: float = 1.0,
 ) -> AudioModel:
     """The parallel attention-convolution network, without broadcast residual blocks."""
@@ -43,7 +44,7 @@ def bc_pacn_48(
     labels: Sequence[str] = TAU_LABELS,
     width: int = 48,
     sample_rate: int | None = None,
-    frontend: Settings | None = None,
+    frontend: FrontendSettings | None = None,
     clip_seconds: float = 1.0,
 ) -> AudioModel:
     """BC-PACN-48: four stages of broadcast residual blocks beside a transformer."""
@@ -58,7 +59,7 @@ def bc_5_pacn_48(
     labels: Sequence[str] = TAU_LABELS,
     width: int = 48,
     sample_rate: int | None = None,
-    frontend: Settings | None = None,
+    frontend: FrontendSettings | None = None,
     clip_seconds: float = 1.0,
 ) -> AudioModel:
     """BC-5-PACN-48: five stages of broadcast residual blocks beside a transformer."""
@@ -73,7 +74,7 @@ def bc_pacn_64(
     labels: Sequence[str] = TAU_LABELS,
     width: int = 64,
     sample_rate: int | None = None,
-    frontend: Settings | None = None,
+    frontend: FrontendSettings | None = None,
     clip_seconds: float = 1.0,
 ) -> AudioModel:
     """BC-PACN-64: the widest of the report's three systems, with four stages."""

@@ -1,4 +1,4 @@
-"""What the factories share: the challenges' labels, and fitting a report's front end to other settings."""
+"""What the factories share: fitting a report's front end to other settings, and joining it to a network."""
 
 import inspect
 import math
@@ -14,25 +14,13 @@ from asczoo.model import AudioModel
 from asczoo.zoo.limits import check_clip_size
 from asczoo.zoo.registry import suggestion
 
-Settings = Mapping[str, Any]
+FrontendSettings = Mapping[str, Any]
 
-TAU_LABELS = (
-    "airport",
-    "bus",
-    "metro",
-    "metro_station",
-    "park",
-    "public_square",
-    "shopping_mall",
-    "street_pedestrian",
-    "street_traffic",
-    "tram",
-)
 #: The front end of the DCASE 2024 Task 1 baseline; its other settings are `LogMel`'s defaults.
 BASELINE_FRONTEND = {"sample_rate": 32_000, "fft_size": 4096, "window_size": 3072, "hop_size": 500, "mels": 256}
 
 
-def adapt_frontend(report: Settings, sample_rate: int | None, changes: Settings | None) -> LogMel:
+def adapt_frontend(report: FrontendSettings, sample_rate: int | None, changes: FrontendSettings | None) -> LogMel:
     """The `report`'s front end at `sample_rate`, with `changes` on top.
 
     At another rate the window and the hop keep their length in seconds, and the FFT is the next power of two.

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from asczoo.data.datasets import CAS_LABELS
 from asczoo.model import AudioModel
 from asczoo.networks.se_trans import CABranchformer, SETrans
-from asczoo.zoo.factories.parts import Settings, adapt_frontend, assemble
+from asczoo.zoo.factories.parts import FrontendSettings, adapt_frontend, assemble
 from asczoo.zoo.registry import register
 
 SE_TRANS_FRONTEND = {
@@ -30,7 +30,7 @@ def se_trans(
     labels: Sequence[str] = CAS_LABELS,
     width: int = 64,
     sample_rate: int | None = None,
-    frontend: Settings | None = None,
+    frontend: FrontendSettings | None = None,
     clip_seconds: float = 10.0,
 ) -> AudioModel:
     """The ICME 2024 challenge's baseline: squeeze-and-excitation convolutions, then a transformer layer."""
@@ -45,7 +45,7 @@ def ca_branchformer(
     labels: Sequence[str] = CAS_LABELS,
     width: int = 64,
     sample_rate: int | None = None,
-    frontend: Settings | None = None,
+    frontend: FrontendSettings | None = None,
     clip_seconds: float = 10.0,
 ) -> AudioModel:
     """`se_trans` with coordinate attention and an E-Branchformer layer in place of its gates and transformer."""

@@ -2,9 +2,10 @@
 
 from collections.abc import Sequence
 
+from asczoo.data.datasets import TAU_LABELS
 from asczoo.model import AudioModel
 from asczoo.networks.tf_sepnet import TFSepNet
-from asczoo.zoo.factories.parts import BASELINE_FRONTEND, TAU_LABELS, Settings, adapt_frontend, assemble
+from asczoo.zoo.factories.parts import BASELINE_FRONTEND, FrontendSettings, adapt_frontend, assemble
 from asczoo.zoo.registry import register
 
 TF_SEPNET_FRONTEND = {**BASELINE_FRONTEND, "preemphasis": 0.97, "mel_scale": "kaldi", "shift": 4.5, "scale": 0.2}
@@ -16,7 +17,7 @@ def tf_sepnet(
     labels: Sequence[str] = TAU_LABELS,
     width: int = 40,
     sample_rate: int | None = None,
-    frontend: Settings | None = None,
+    frontend: FrontendSettings | None = None,
     clip_seconds: float = 1.0,
 ) -> AudioModel:
     """TF-SepNet with adaptive residual norms. The published widths are 40 and 80."""
@@ -31,7 +32,7 @@ def tf_sepnet_64(
     labels: Sequence[str] = TAU_LABELS,
     width: int = 64,
     sample_rate: int | None = None,
-    frontend: Settings | None = None,
+    frontend: FrontendSettings | None = None,
     clip_seconds: float = 1.0,
 ) -> AudioModel:
     """The TF-SepNet of DCASE 2024: 512 mels, fixed residual norms and a third pool."""

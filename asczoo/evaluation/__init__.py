@@ -1,0 +1,18 @@
+"""Run a model over a data set: its scores, its answers, and a challenge submission."""
+
+from asczoo.evaluation.classifiers import Evaluation
+from asczoo.evaluation.detectors import DetectionEvaluation, tune_decoding
+from asczoo.evaluation.dispatch import evaluate, validator
+from asczoo.evaluation.predictions import predict_clips, score_clips
+from asczoo.evaluation.submission import write_submission
+
+__all__ = [
+    "DetectionEvaluation",
+    "Evaluation",
+    "evaluate",
+    "predict_clips",
+    "score_clips",
+    "tune_decoding",
+    "validator",
+    "write_submission",
+]

@@ -1,0 +1,155 @@
+"""Score a detector on annotated clips, and tune its decoding on them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from asczoo import metrics
+from asczoo.data import Clip, ClipSource, event_labels, load_annotated
+from asczoo.data.annotations import check_times, required_labels
+from asczoo.data.clip import clip_names, clip_tags
+from asczoo.errors import DataError, ModelError
+from asczoo.evaluation.predictions import predict_clips
+from asczoo.event_tables import read_events, write_dcase
+from asczoo.events import Event
+from asczoo.files import write_json
+from asczoo.inference.event_decoding import Decoding
+from asczoo.inference.prediction import Prediction
+from asczoo.inference.scoring import Scorer
+from asczoo.inference.thresholds import choose_decoding
+from asczoo.model import AudioModel
+from asczoo.tables import TextTable
+
+SCORE_NAMES = {
+    "psds1": "PSDS1",
+    "psds2": "PSDS2",
+    "psds2_clip_level": "PSDS2, clip-level decoding",
+    "event_f1": "event F1",
+    "intersection_f1": "intersection F1",
+    "segment_f1": "segment F1",
+    "tag_f1": "tag F1",
+}
+
+
+@dataclass(frozen=True, eq=False)
+class DetectionEvaluation:
+    """A detector's scores. All but `tag_f1` come from the clips with onsets and offsets, and are None without any.
+
+    Attributes:
+        clips: How many annotated clips were scored.
+        coverage: The share of the listed clips that had audio. Scores at different coverage are not comparable.
+        by_class: Each class's F1 scores, under the names below.
+        events: The events found in each clip.
+        tag_f1: Macro F1 of which classes are found in a clip at all.
+        psds1: Threshold-free, from the median-filtered frame scores.
+        psds2: Likewise.
+        psds2_clip_level: Threshold-free, from the window scores spread over their frames.
+        event_f1: Macro F1 with collars of 0.2 s, at the model's thresholds.
+        intersection_f1: Macro F1 at DTC = GTC = 0.5.
+        segment_f1: Macro F1 of one-second segments.
+    """
+
+    clips: int
+    coverage: float
+    by_class: dict[str, dict[str, float]] = field(repr=False)
+    events: dict[str, list[Event]] = field(repr=False)
+    tag_f1: float
+    psds1: float | None = None
+    psds2: float | None = None
+    psds2_clip_level: float | None = None
+    event_f1: float | None = None
+    intersection_f1: float | None = None
+    segment_f1: float | None = None
+
+    @property
+    def scores(self) -> dict[str, float]:
+        """The scores that the data allows, by name."""
+        return {name: getattr(self, name) for name in SCORE_NAMES if getattr(self, name) is not None}
+
+    def as_dict(self) -> dict[str, Any]:
+        """The scores as JSON values."""
+        return {"clips": self.clips, "coverage": self.coverage, **self.scores, "by_class": self.by_class}
+
+    def tables(self) -> list[TextTable]:
+        """The scores as tables for people."""
+        covered = [f"{self.clips}", f"{self.coverage:.1%}"]
+        overall = [[SCORE_NAMES[name], f"{value:.3f}", *covered] for name, value in self.scores.items()]
+        names = [name for name in self.scores if name.endswith("f1")]
+        rows = [[k, *(f"{row[n]:.3f}" if n in row else "" for n in names)] for k, row in self.by_class.items()]
+        return [
+            ("Overall", ["score", "value", "clips", "coverage"], overall),
+            ("By class", ["class", *(SCORE_NAMES[name] for name in names)], rows),
+        ]
+
+    def save(self, folder: str | Path) -> None:
+        """Write scores.json, and the detected events as detections.tsv."""
+        write_json(Path(folder, "scores.json"), self.as_dict())
+        write_dcase(Path(folder, "detections.tsv"), self.events)
+
+
+def evaluate_detector(
+    model: AudioModel, data: ClipSource, progress: bool = True, scorer: Scorer | None = None
+) -> DetectionEvaluation:
+    """`evaluate` for a detection model. `data` is anything `load_annotated` takes; its test part, if divided."""
+    listed = load_annotated(data, "test")
+    clips, predictions = _predict(model, listed, progress, scorer)
+    named = list(zip(clip_names(clips), clips, predictions, strict=True))
+    events = {name: found.events for name, _, found in named}
+    heard = [(clip_tags(clip) or set(), {event.label for event in found.events}) for _, clip, found in named]
+    f1 = {"tag_f1": metrics.F1({label: _tag_counts(label, heard) for label in model.labels})}
+    psds = {}
+    if any(event.offset > event.onset for clip in clips for event in clip.events or ()):
+        truth = read_events({name: clip.events for name, clip, _ in named if clip.events is not None})
+        timed = {name: found for name, clip, found in named if clip.events is not None}
+        detected = read_events({name: events[name] for name in timed})
+        f1["event_f1"] = metrics.event_f1(detected, truth)
+        f1["intersection_f1"] = metrics.intersection_f1(detected, truth)
+        f1["segment_f1"] = metrics.segment_f1(detected, truth)
+        decoding = Decoding.of(model)
+        frames = {name: decoding.smooth(found.frames) for name, found in timed.items() if found.frames}
+        clip_frames = {name: found.clip_frames for name, found in timed.items() if found.clip_frames}
+        psds["psds1"], psds["psds2"] = (metrics.psds_from_scores(frames, truth, scenario) for scenario in (1, 2))
+        psds["psds2_clip_level"] = metrics.psds_from_scores(clip_frames, truth, 2)
+    by_class = {
+        label: {name: score.classes[label].f1 for name, score in f1.items() if label in score.classes}
+        for label in event_labels(clips)
+    }
+    macro = {name: score.macro for name, score in f1.items()}
+    return DetectionEvaluation(len(clips), listed.coverage, by_class, events, **macro, **psds)
+
+
+def tune_decoding(model: AudioModel, data: ClipSource, progress: bool = True) -> Decoding:
+    """Choose each class's threshold and median filter on validation clips with events, and put them in the model.
+
+    They are saved with it, and `predict` uses them. A class with fewer than three events keeps the defaults.
+    """
+    timed = [clip for clip in load_annotated(data, "validation") if clip.events is not None]
+    clips, predictions = _predict(model, timed, progress)
+    decoding = choose_decoding(
+        [found.frames for found in predictions if found.frames],
+        [found.clip_frames for found in predictions if found.clip_frames],
+        [clip.events or () for clip in clips],
+    )
+    model.decoding = decoding.as_dict()
+    return decoding
+
+
+def _predict(
+    model: AudioModel, listed: Sequence[Clip], progress: bool, scorer: Scorer | None = None
+) -> tuple[list[Clip], list[Prediction]]:
+    """The annotated clips, and what the model finds in each."""
+    if model.task != "detection":
+        raise ModelError("this needs a detection model, and the one given is a classifier")
+    clips = [clip for clip in listed if clip_tags(clip) is not None]
+    if unknown := [label for label in required_labels(clips) if label not in model.labels]:
+        raise DataError(f"The data has the class {unknown[0]!r}; the model knows only {', '.join(model.labels)}.")
+    predictions = list(predict_clips(model, clips, progress, scorer))
+    for clip, found in zip(clips, predictions, strict=True):
+        check_times(clip, found.duration)
+    return clips, predictions
+
+
+def _tag_counts(label: str, heard: list[tuple[set[str], set[str]]]) -> metrics.Counts:
+    pairs = [(label in truth, label in found) for truth, found in heard]
+    return metrics.Counts(pairs.count((True, True)), pairs.count((False, True)), pairs.count((True, False)))

@@ -1,5 +1,0 @@
-"""Models as ONNX graphs."""
-
-from asczoo.exporting.conversion import network_onnx, open_session
-
-__all__ = ["network_onnx", "open_session"]

@@ -1,0 +1,98 @@
+"""Rules that make convolutions cheaper, or bring them onto the runtime's fast kernels."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from asczoo.graphs.graph import Node
+from asczoo.graphs.rewrites.rules import Rewriter
+
+# The runtime's fast depthwise kernel takes only multiples of this many channels, with one output each.
+_CHANNEL_MULTIPLE = 4
+_MOST_MULTIPLIER = 8
+
+
+class Convolution(NamedTuple):
+    """A 2-D convolution of `source` by a constant `weight` (outputs, inputs / groups, bins, frames) and `bias`."""
+
+    source: str | np.ndarray
+    weight: np.ndarray
+    bias: np.ndarray
+    attributes: dict[str, Any]
+
+    @classmethod
+    def of(cls, node: Node | None) -> "Convolution | None":
+        """The node as such a convolution, if it is one."""
+        if node is None or node.kind != "Conv" or any(isinstance(value, str) for value in node.inputs[1:]):
+            return None
+        weight, *bias = map(np.asarray, node.inputs[1:])
+        if weight.ndim != 4:
+            return None
+        return cls(node.inputs[0], weight, bias[0] if bias else np.zeros(len(weight), np.float32), node.attributes)
+
+    def is_plain(self, kernel: int) -> bool:
+        """Whether it has one group and a square `kernel` with no stride or dilation, and keeps the map's size."""
+        ones = [1, 1]
+        plain = {"kernel_shape": [kernel] * 2, "strides": ones, "dilations": ones, "pads": [kernel // 2] * 4}
+        return self.attributes == plain | {"group": 1}
+
+    def add_to(self, rewriter: Rewriter) -> str:
+        """Append it to the graph."""
+        return rewriter.add("Conv", self.source, self.weight, self.bias, **self.attributes)
+
+
+def fold_norm(rewriter: Rewriter, node: Node) -> str | None:
+    """A batch norm into the convolution before it. The runtime would do so too, but too late for the other rules."""
+    if node.kind != "BatchNormalization" or any(isinstance(value, str) for value in node.inputs[1:]):
+        return None
+    if not (first := Convolution.of(rewriter.feeder(node, "Conv"))):
+        return None
+    weight, bias, mean, variance = map(np.asarray, node.inputs[1:])
+    scale = weight / np.sqrt(variance + node.attributes["epsilon"])
+    folded = first._replace(weight=first.weight * scale[:, None, None, None], bias=(first.bias - mean) * scale + bias)
+    return folded.add_to(rewriter)
+
+
+def merge_pointwise(rewriter: Rewriter, node: Node) -> str | None:
+    """A convolution and a narrowing 1×1 one, with no activation between them, as one."""
+    first, second = Convolution.of(rewriter.feeder(node, "Conv")), Convolution.of(node)
+    if not (first and second and second.is_plain(1) and first.attributes["group"] == 1):
+        return None
+    if len(second.weight) > len(first.weight):
+        return None
+    mixing = second.weight[:, :, 0, 0]
+    weight, bias = np.einsum("om,mibf->oibf", mixing, first.weight), mixing @ first.bias + second.bias
+    return first._replace(weight=weight, bias=bias).add_to(rewriter)
+
+
+def split_multiplier(rewriter: Rewriter, node: Node) -> str | None:
+    """A depthwise convolution with several outputs a channel as several with one."""
+    whole, result = Convolution.of(node), rewriter.map_shape(node.outputs[0])
+    if not (whole and result and whole.weight.shape[1] == 1 and whole.attributes["group"] >= _CHANNEL_MULTIPLE):
+        return None
+    multiplier = len(whole.weight) // whole.attributes["group"]
+    if not 1 < multiplier <= _MOST_MULTIPLIER:
+        return None
+    parts = [
+        whole._replace(weight=whole.weight[first::multiplier], bias=whole.bias[first::multiplier]).add_to(rewriter)
+        for first in range(multiplier)
+    ]
+    # Stacked along the bins, each channel's outputs lie next to each other, as they should.
+    return rewriter.add("Reshape", rewriter.add("Concat", *parts, axis=2), [-1, *result[1:]])
+
+
+def pad_depthwise(rewriter: Rewriter, node: Node) -> str | None:
+    """A depthwise convolution with silent channels added, up to a number that the fast kernel takes."""
+    narrow = Convolution.of(node)
+    if not narrow or narrow.weight.shape[:2] != (narrow.attributes["group"], 1):
+        return None
+    channels = len(narrow.weight)
+    if channels < _CHANNEL_MULTIPLE or not (extra := -channels % _CHANNEL_MULTIPLE):
+        return None
+    wide = Convolution(
+        rewriter.add("Pad", narrow.source, [0, extra], None, [1]),
+        np.pad(narrow.weight, [(0, extra), (0, 0), (0, 0), (0, 0)]),
+        np.pad(narrow.bias, (0, extra)),
+        narrow.attributes | {"group": channels + extra},
+    )
+    return rewriter.add("Slice", wide.add_to(rewriter), [0], [channels], [1])

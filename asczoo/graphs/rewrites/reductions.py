@@ -1,0 +1,81 @@
+"""Rules for means over one axis of a map, and for the strips that they leave."""
+
+import numpy as np
+
+from asczoo.graphs.graph import Node
+from asczoo.graphs.rewrites.rules import TO_FIRST, TO_LAST, Rewriter
+
+_BLOCK_CHANNELS = 16
+_SHORT_ROW = 40
+# A smaller map stays in the cache, where the runtime's own layer norm is as fast.
+_LARGE_MAP = 30_000
+_NEAREST: dict = {"mode": "nearest", "coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}
+
+
+def standardize_bins(rewriter: Rewriter, node: Node) -> str | None:
+    """A layer norm of each bin over frames and channels, without moving the channels last and back."""
+    norm = rewriter.feeder(node, "LayerNormalization") if node.attributes.get("perm") == TO_FIRST else None
+    moved = rewriter.feeder(norm, "Transpose")
+    if not (norm and moved and moved.attributes["perm"] == TO_LAST and norm.attributes["axis"] == -2):
+        return None
+    (x,), (weight, bias) = moved.inputs, norm.inputs[1:]
+    add, shape = rewriter.add, rewriter.map_shape(x)
+    if np.prod(shape) < _LARGE_MAP or shape[3] >= _SHORT_ROW or np.any(weight != 1) or np.any(bias != 0):
+        return None
+
+    def mean(values: str | np.ndarray) -> str:
+        """Each bin's, repeated for every frame."""
+        return add("MatMul", _channel_mean(rewriter, values, shape), _filled(1 / shape[3], shape[3], shape[3]))
+
+    centred = add("Sub", x, mean(x))
+    variance = add("Add", mean(add("Mul", centred, centred)), norm.attributes["epsilon"])
+    return add("Mul", centred, add("Reciprocal", add("Sqrt", variance)))
+
+
+def mean_of_channels(rewriter: Rewriter, node: Node) -> str | None:
+    """A mean over the channels as a matrix product."""
+    if rewriter.mean_axes(node) != [1]:
+        return None
+    return _channel_mean(rewriter, node.inputs[0], rewriter.map_shape(node.inputs[0]))
+
+
+def mean_as_pool(rewriter: Rewriter, node: Node) -> str | None:
+    """A mean over the bins or the frames as a pool, where that keeps the channels in blocks."""
+    source, result = rewriter.map_shape(node.inputs[0]), rewriter.map_shape(node.outputs[0])
+    if rewriter.mean_axes(node) not in ([2], [3]) or result[1] % _BLOCK_CHANNELS:
+        return None
+    kernel = [whole // left for whole, left in zip(source[2:], result[2:], strict=True)]
+    return rewriter.add("AveragePool", node.inputs[0], kernel_shape=kernel)
+
+
+def widen_strips(rewriter: Rewriter, node: Node) -> str | None:
+    """Repeat a strip of one bin or one frame to the size of the map that it is added to."""
+    result = rewriter.map_shape(node.outputs[0])
+    if node.kind != "Add" or not result:
+        return None
+
+    def widened(value: str | np.ndarray) -> str | np.ndarray:
+        shape = rewriter.map_shape(value)
+        if shape[:2] != result[:2] or shape == result:
+            return value
+        repeats = np.array(result) // shape
+        if result[1] % _BLOCK_CHANNELS == 0:
+            return rewriter.add("Resize", value, None, repeats.astype(np.float32), **_NEAREST)
+        if result[3] >= _SHORT_ROW:
+            return value
+        if shape[3] == 1:
+            return rewriter.add("MatMul", value, _filled(1, 1, result[3]))
+        return rewriter.add("Tile", value, repeats)
+
+    return rewriter.add("Add", *map(widened, node.inputs))
+
+
+def _channel_mean(rewriter: Rewriter, x: str | np.ndarray, shape: tuple[int, ...]) -> str:
+    """(batch, channels, bins, frames) -> (batch, 1, bins, frames)."""
+    rows = rewriter.add("Reshape", x, [0, shape[1], -1])
+    mean = rewriter.add("MatMul", _filled(1 / shape[1], 1, shape[1]), rows)
+    return rewriter.add("Reshape", mean, [0, 1, *shape[2:]])
+
+
+def _filled(value: float, *shape: int) -> np.ndarray:
+    return np.full(shape, value, np.float32)

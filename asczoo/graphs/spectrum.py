@@ -1,0 +1,111 @@
+"""`LogMel.mel` as ONNX operators.
+
+ONNX Runtime's STFT takes longer than a whole network, and a dense mel product costs more MACs than one. Here the
+transform of size N = N₁·N₂·… is one small matrix product a factor, over all frames at once, and each band of filters
+reads only its own bins. The tables are written as formulas that a runtime evaluates once on loading, since they would
+far outweigh the network.
+"""
+
+import math
+
+import numpy as np
+
+from asczoo.frontend import LogMel
+from asczoo.graphs.graph import FLOAT, Graph
+
+# Narrower bands skip more zeros, but each costs two operators.
+_BAND_MELS = 16
+# Larger factors cost more products, and smaller ones more passes over the frames.
+_FACTOR_LIMITS = (32, 16)
+
+
+def mel_energies(graph: Graph, frontend: LogMel, waveform: str, samples: int) -> str:
+    """Add `frontend.mel` for `waveform` (batch, `samples`) and return its result, (batch, 1, mels, frames)."""
+    size = frontend.fft_size
+    factors = _factors(size)
+    frames, length, count = _windowed_frames(graph, frontend, waveform, samples, size // factors[0])
+    power, held = _power(graph, frames, length, count, factors)
+    spectrum = power if frontend.settings["power"] == 2 else graph.add("Sqrt", power)
+    places = np.zeros(size, np.int32)
+    places[-held % size] = places[held] = np.arange(len(held))  # a bin has the power of its mirror image
+    bands = []
+    for filters in np.split(frontend.filter_bank.numpy().T, range(_BAND_MELS, frontend.mels, _BAND_MELS)):
+        bins = np.flatnonzero(filters.any(axis=0)) if filters.any() else np.array([0])
+        heard = graph.add("Gather", spectrum, places[bins], axis=1)
+        bands.append(graph.add("MatMul", _sparse(graph, filters[:, bins]), heard))
+    return graph.add("Unsqueeze", graph.add("Concat", *bands, axis=1), [1])
+
+
+def _factors(size: int) -> list[int]:
+    """Factors of `size`, each the largest up to its limit. The last is whatever remains."""
+    factors = []
+    for limit in _FACTOR_LIMITS:
+        factors.append(max(divisor for divisor in range(1, limit + 1) if size % divisor == 0))
+        size //= factors[-1]
+    return [factor for factor in (*factors, size) if factor > 1] or [1]
+
+
+def _windowed_frames(graph: Graph, frontend: LogMel, x: str, samples: int, multiple: int) -> tuple[str, int, int]:
+    """(batch, length, frames), that length, which is the window's up to a `multiple`, and the number of frames.
+
+    The zeros that centre the window in its frame are left out, since a shift does not change the power.
+    """
+    settings, hop, half = frontend.settings, frontend.hop_size, frontend.fft_size // 2
+    if samples < half + 2:
+        x, samples = graph.add("Pad", x, [0, 0, 0, half + 2 - samples]), half + 2
+    if settings["preemphasis"]:
+        earlier = graph.add("Mul", graph.add("Slice", x, [0], [-1], [1]), float(settings["preemphasis"]))
+        x, samples = graph.add("Sub", graph.add("Slice", x, [1], [samples], [1]), earlier), samples - 1
+    count = min(1 + (samples + 2 * half - frontend.fft_size) // hop, settings["max_frames"] or samples + 1)
+    margin = (frontend.fft_size - settings["window_size"]) // 2
+    length = -(-settings["window_size"] // multiple) * multiple
+    window = np.pad(frontend.window.numpy()[margin:], (0, length))[:length]
+
+    # With a hop in each column, a frame is a run of columns, and all frames are a few shifted copies.
+    hops = -(-length // hop)
+    x = graph.add("Pad", x, [0, half - margin, 0, half], mode="reflect")
+    x = graph.add("Pad", x, [0, 0, 0, (count + hops - 1) * hop - (samples + 2 * half - margin)])
+    x = graph.add("Transpose", graph.add("Reshape", x, [0, count + hops - 1, hop]), perm=[0, 2, 1])
+    copies = [graph.add("Slice", x, [0, shift], [length - shift * hop, shift + count], [1, 2]) for shift in range(hops)]
+    return graph.add("Mul", graph.add("Concat", *copies, axis=1), window[:, None]), length, count
+
+
+def _power(graph: Graph, frames: str, length: int, count: int, factors: list[int]) -> tuple[str, np.ndarray]:
+    """The frames' power, (batch, places, frames), and the bin at each place.
+
+    Each product sums over one digit of the sample's number, the highest first, and gives one digit of the bin's, the
+    lowest first. The input is real, so the first need only give half of its digits.
+    """
+    done, *others = factors
+    bins = np.arange(done // 2 + 1)
+    # Along the axis of real and imaginary parts, a quarter turn makes the cosine minus the sine.
+    parts, digits = np.array([0, 1]), np.arange(length // math.prod(others))
+    table = _cosine(graph, bins.reshape(-1, 1, 1), digits, done, parts[:, None])
+    x = graph.add("Reshape", frames, [0, len(digits), -1])
+    x = graph.add("MatMul", graph.add("Reshape", table, [-1, len(digits)]), x)
+    pairs = len(bins)
+    for stage, factor in enumerate(others, 1):
+        pairs = len(bins)
+        x = graph.add("Reshape", x, [0, pairs, 2 * factor, -1])
+        bins, done = bins[:, None] + done * np.arange(factor), done * factor
+        # A row is (digit, part) for the next product to read. The last has (part, digit), for a sum of long rows.
+        rows, part = (bins[:, :, None], parts) if stage < len(others) else (bins[:, None], parts[:, None])
+        table = _cosine(graph, rows[..., None, None], np.arange(factor), done, (part[..., None] - parts)[..., None])
+        x, bins = graph.add("MatMul", graph.add("Reshape", table, [pairs, 2 * factor, -1]), x), bins.ravel()
+    x = graph.add("Reshape", graph.add("Mul", x, x), [-1, 2, len(bins) // pairs * count])
+    return graph.add("Reshape", graph.add("ReduceSum", x, [1]), [-1, len(bins), count]), bins
+
+
+def _cosine(graph: Graph, bins: np.ndarray, samples: np.ndarray, size: int, quarters: np.ndarray) -> str:
+    """cos(2π·(bins·samples / size + quarters / 4)), broadcast. Whole turns are dropped in integers, for accuracy."""
+    steps = graph.add("Mul", (4 * bins).astype(np.int32), samples.astype(np.int32))
+    steps = graph.add("Add", steps, ((quarters + 2) * size).astype(np.int32))
+    steps = graph.add("Sub", graph.add("Mod", steps, np.int32(4 * size)), np.int32(2 * size))
+    return graph.add("Cos", graph.add("Mul", graph.add("Cast", steps, to=FLOAT), math.pi / 2 / size))
+
+
+def _sparse(graph: Graph, matrix: np.ndarray) -> str:
+    """A constant that is mostly zeros."""
+    places = np.flatnonzero(matrix).astype(np.int32)
+    zeros = graph.add("ConstantOfShape", [matrix.size])
+    return graph.add("Reshape", graph.add("ScatterElements", zeros, places, matrix.ravel()[places]), list(matrix.shape))

@@ -1,0 +1,62 @@
+"""Choose each class's threshold and median filter on validation data."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from asczoo.events import Event, FrameScores
+from asczoo.inference.event_decoding import DEFAULT_MEDIAN_FRAMES, DEFAULT_THRESHOLD, Decoding, median_filter, runs
+from asczoo.metrics.f1 import match_events
+from asczoo.metrics.intervals import Intervals
+
+# Nearest to the default first, so that a tie keeps the more ordinary setting.
+_THRESHOLDS = sorted((step / 20 for step in range(2, 19)), key=lambda value: abs(value - DEFAULT_THRESHOLD))
+_MEDIANS = sorted((1, 3, 5, 7, 11, 15, 21, 31), key=lambda size: abs(size - DEFAULT_MEDIAN_FRAMES))
+_FEWEST_EXAMPLES = 3  # with fewer, the choice would be chance
+
+
+def choose_decoding(
+    frames: Sequence[FrameScores], clip_frames: Sequence[FrameScores], truth: Sequence[Sequence[Event]]
+) -> Decoding:
+    """The decoding that best finds `truth`, each recording's events, from its frame and clip-level scores.
+
+    Threshold and filter maximise the sum of event F1 and frame F1: the first alone is zero over most of the grid
+    for a weak class. The clip threshold maximises the F1 of the recordings' tags.
+    """
+    # All recordings in one row, each followed by a frame that is never active.
+    gap = np.zeros((1, len(frames[0].labels)), np.float32)
+    edges = np.concatenate([recording.edges for recording in frames])
+    firsts = np.cumsum([0] + [len(recording.scores) + 1 for recording in frames])
+    owner = np.repeat(np.arange(len(frames)), np.diff(firsts))
+    smoothed = {
+        size: np.concatenate([part for f in frames for part in (median_filter(f.scores, size), gap)]).T.copy()
+        for size in _MEDIANS
+    }
+    peaks = np.stack([recording.scores.max(axis=0) for recording in clip_frames])
+    decoding = Decoding()
+    for index, label in enumerate(frames[0].labels):
+        rows = [(n, e.onset, e.offset) for n, events in enumerate(truth) for e in events if e.label == label]
+        if len(rows) < _FEWEST_EXAMPLES:
+            continue
+        reference = Intervals(*map(np.array, zip(*rows, strict=True)))
+        present = np.zeros(len(edges), bool)
+        for number, onset, offset in rows:
+            start, stop = (round(time / frames[number].frame_seconds) for time in (onset, offset))
+            present[firsts[number] : firsts[number + 1] - 1][start:stop] = True
+        merits = {}
+        for size in _MEDIANS:
+            for threshold in _THRESHOLDS:
+                active = smoothed[size][index] >= threshold
+                starts, stops = runs(active)
+                found = Intervals(owner[starts], edges[starts], edges[stops])
+                merits[size, threshold] = match_events(found, reference).f1 + _f1(active, present)
+        decoding.median_frames[label], decoding.thresholds[label] = max(merits, key=merits.__getitem__)
+        tagged = np.isin(np.arange(len(frames)), reference.recording)
+        if not tagged.all():
+            tag_merits = [_f1(peaks[:, index] >= threshold, tagged) for threshold in _THRESHOLDS]
+            decoding.clip_thresholds[label] = _THRESHOLDS[np.argmax(tag_merits)]
+    return decoding
+
+
+def _f1(found: np.ndarray, present: np.ndarray) -> float:
+    return 2 * int((found & present).sum()) / max(int(found.sum() + present.sum()), 1)

@@ -1,0 +1,90 @@
+"""Fine-tune a detector, with settings that suit a few recordings."""
+
+import copy
+from dataclasses import replace
+
+from asczoo.data import Clip, ClipSource, ListedClips, decode_clips, event_labels, load_annotated
+from asczoo.data.annotations import check_times
+from asczoo.data.clip import clip_tags
+from asczoo.data.splits import unrelated_clips
+from asczoo.model import AudioModel
+from asczoo.training.detection import (
+    DetectorSettings,
+    Subsets,
+    checked_sampler,
+    load_subsets,
+    train_detector,
+)
+from asczoo.training.seeds import seeded
+from asczoo.training.settings import Settings
+
+_STEPS = (300, 3_000)  # the fewest and the most, by default
+_EPOCHS = 30
+_SETTINGS = DetectorSettings(
+    batch_size=16,
+    optimizer="adamw",
+    learning_rate=0.003,
+    weight_decay=0.01,
+    max_gradient_norm=1.0,
+    schedule="cosine",
+    warmup=0.1,
+    patience=None,
+    shares=(2, 1, 1),
+    short_epochs=False,
+    time_mask_probability=0.3,
+    filter_augment="step",
+    norm_momentum=0.1,
+)
+
+
+def finetune_detector(
+    model: AudioModel, data: ClipSource, validation: float | ClipSource | None, epochs: int | None, run: Settings
+) -> AudioModel:
+    """`finetune` for a detector. `run` gives the device, the seed and whether to show progress."""
+    model, seed = copy.deepcopy(model), run.seed
+    notes: list[str] = []
+    if isinstance(validation, int | float | None):
+        share = 0.2 if validation is None else validation
+        subsets = load_subsets(data if validation is None else load_annotated(data), share, seed)
+        if share and not event_labels(subsets.validation):
+            subsets = _hold_out_ends(model, subsets, share)
+    else:
+        training = load_subsets(load_annotated(data), 0).training
+        given = load_annotated(validation, "validation")
+        subsets = Subsets(training, ListedClips(unrelated_clips(given, training, notes), given.missing))
+    labels = event_labels(subsets.training)
+    if sorted(model.labels) != labels:
+        with seeded(seed):
+            model.reset_head(labels)
+    has_unlabelled = any(clip_tags(clip) is None for clip in subsets.training)
+    consistency = _SETTINGS.consistency if has_unlabelled else 0.0
+    settings = replace(_SETTINGS, consistency=consistency, device=run.device, seed=seed, progress=run.progress)
+    per_epoch = -(-len(checked_sampler(model, subsets, settings)) // settings.batch_size)
+    if epochs is None:
+        fewest, most = _STEPS
+        epochs = -(-min(max(_EPOCHS * per_epoch, fewest), most) // per_epoch)
+    train_detector(model, subsets, replace(settings, epochs=epochs, validate_every=max(1, epochs // 5)))
+    model.card.recipe = f"asczoo.finetune, seed {seed}"
+    if model.report:
+        model.report.notes.extend(notes)
+    return model
+
+
+def _hold_out_ends(model: AudioModel, data: Subsets, share: float) -> Subsets:
+    """With too few recordings to spare a whole one, hold out the last `share` of each that is long enough."""
+    rate, clips = model.sample_rate, [*data.training, *data.validation]
+    training, held = ListedClips(), ListedClips()
+    for clip, samples in zip(clips, decode_clips(clips, rate, model.resampler), strict=True):
+        check_times(clip, len(samples) / rate)
+        cut = round(len(samples) * (1 - share))
+        if clip.events is None or len(samples) - cut < model.clip_samples:
+            training.append(clip)
+            continue
+        time = cut / rate
+        before = (replace(e, offset=min(e.offset, time)) for e in clip.events if e.onset < time)
+        after = (
+            replace(e, onset=max(e.onset - time, 0), offset=e.offset - time) for e in clip.events if e.offset > time
+        )
+        training.append(Clip(samples[:cut], events=tuple(before), sample_rate=rate))
+        held.append(Clip(samples[cut:], events=tuple(after), sample_rate=rate))
+    return Subsets(training, held, data.test) if event_labels(training) == event_labels(clips) else data
