@@ -103,3 +103,19 @@ def test_a_sum_of_only_some_kernels_is_not_blended():
         return first * x[:, :1, :, :1] + second * x[:, :1, :, 1:2]
 
     assert rewritten(Applied(some, nn.Conv2d(2, 6, 3, padding=1, bias=False)), (2, 7, 9))["Mul"] == 2
+
+
+@pytest.mark.parametrize(
+    ("middle", "swaps"),
+    [
+        (blocks.CPMobileBlock(8, 8, 16, (1, 2), squeeze_reduction=2), 1),
+        (blocks.AsymmetricMultiScale(8, 8), 1),
+        (nn.MaxPool2d((3, 2), (2, 1), (1, 0)), 1),
+        (blocks.SubSpectralNorm(8), 0),
+        (Applied(lambda x: x * torch.arange(24.0)[:, None]), 0),
+        (Applied(lambda x: x + x[..., :1]), 0),
+    ],
+)
+def test_tall_maps_are_turned_only_if_nothing_tells_their_axes_apart(middle, swaps):
+    network = nn.Sequential(nn.Conv2d(1, 8, (3, 5), (1, 2), (1, 2)), middle, blocks.ConvolutionHead(8, 3))
+    assert rewritten(network, (1, 24, 11))["Transpose"] == swaps

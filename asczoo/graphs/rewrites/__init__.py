@@ -5,7 +5,7 @@ they are slow at reducing or broadcasting over short rows. Files for other runti
 """
 
 from asczoo.graphs.graph import Graph
-from asczoo.graphs.rewrites import channels_last, convolutions, products, reductions
+from asczoo.graphs.rewrites import channels_last, convolutions, long_rows, products, reductions
 from asczoo.graphs.rewrites.rules import apply_rule
 
 _RULES = (
@@ -27,4 +27,5 @@ def rewrite(graph: Graph) -> Graph:
     """Rewrite a graph from `trace` in place, and return it."""
     for rule in _RULES:
         apply_rule(graph, rule)
+    long_rows.swap_axes(graph)
     return graph
