@@ -20,6 +20,7 @@ CASES = {
 
 def main() -> None:
     torch.set_num_threads(1)
+    asczoo.training.keep_freed_memory()
     rows = []
     for name, (rate, fft, window, hop, mels, seconds) in CASES.items():
         ours = asczoo.LogMel(rate, fft_size=fft, window_size=window, hop_size=hop, mels=mels)

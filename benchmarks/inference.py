@@ -5,7 +5,6 @@ Runtime. Weights are random, which does not change the time. Needs Linux, for it
 """
 
 import argparse
-import ctypes
 import os
 import subprocess
 import sys
@@ -24,6 +23,7 @@ from torch.utils.data import DataLoader
 import asczoo
 from asczoo.graphs import network_onnx, open_session
 from asczoo.model import probabilities
+from asczoo.training import keep_freed_memory
 
 FILE_RATE = 44_100  # the files are like TAU's: mono, 24 bits
 QUICK_MODELS = ("cp_mobile", "bc_pacn_64", "tf_sepnet_64", "mar_cnn", "crnn", "ca_branchformer")
@@ -206,9 +206,7 @@ def main():
     parser.add_argument("--device", default="cpu", help="for the tables `files` and `batches`")
     options = parser.parse_args()
     on_cpu = ["clips", *["onnx"] * options.full, "files", "memory", "start"]
-    # Keep freed memory (glibc's trim and mmap thresholds), or the baseline's large batches are timed in page faults.
-    for parameter, size in ((-1, 1 << 30), (-3, 1 << 25)):
-        ctypes.CDLL(None).mallopt(parameter, size)
+    keep_freed_memory()  # or the baseline's large batches are timed in page faults
     with tempfile.TemporaryDirectory() as folder:
         for name in options.rows or (on_cpu if options.device == "cpu" else ["files", "batches"]):
             print(f"\n{tables[name].__doc__}.\n")

@@ -2,7 +2,7 @@
 
     python benchmarks/robustness.py MODEL --data ESC-50 --microphones MicIRP
 
-Every figure is through `asczoo.predict`. Use `--fold 4`, with a model trained on folds 1 to 3, to choose settings.
+Every figure is through `asczoo.Predictor`. Use `--fold 4`, with a model trained on folds 1 to 3, to choose settings.
 """
 
 import argparse
@@ -50,34 +50,29 @@ def main() -> None:
     parser.add_argument("--microphones", type=Path, required=True, help="a folder of impulse responses")
     parser.add_argument("--fold", type=int, default=5)
     options = parser.parse_args()
-    torch.manual_seed(0)
     model = open_model(options.model)
     clips = [clip for clip in esc50(options.data, [options.fold]) if clip.label in model.labels]
     audio = [asczoo.load_audio(clip.audio, RATE) for clip in clips]
-    truth = np.array([model.labels.index(clip.label) for clip in clips])
-    microphone = ImpulseResponse(options.microphones, RATE, probability=1)
+    labels = np.array([model.labels.index(clip.label) for clip in clips])
     # No model is trained on these, but the made-up microphones of training were designed with one half in view.
-    microphone.responses = microphone.responses[int(options.fold == 5) :: 2]
+    responses = ImpulseResponse(options.microphones, RATE).responses[int(options.fold == 5) :: 2]
+    microphones = [ImpulseResponse([response.numpy()], probability=1) for response in responses]
     conditions = {
-        "As recorded": lambda samples: samples,
-        "−30 dB, in floats": lambda samples: samples * 10**-1.5,
-        "+10 dB, in floats": lambda samples: samples * 10**0.5,
-        "−30 dB, rounded to 16 bits": lambda samples: as_16_bit(samples * 10**-1.5),
-        "+10 dB, clipped to 16 bits": lambda samples: as_16_bit(samples * 10**0.5),
-        "Unseen microphones": lambda samples: microphone(torch.tensor(samples)[None])[0],
-        "AAC round trip": through_aac,
+        "As recorded": [lambda samples: samples],
+        "−30 dB, in floats": [lambda samples: samples * 10**-1.5],
+        "+10 dB, in floats": [lambda samples: samples * 10**0.5],
+        "−30 dB, rounded to 16 bits": [lambda samples: as_16_bit(samples * 10**-1.5)],
+        "+10 dB, clipped to 16 bits": [lambda samples: as_16_bit(samples * 10**0.5)],
+        "Unseen microphones": [lambda samples, one=one: one(torch.tensor(samples)[None])[0] for one in microphones],
+        "AAC round trip": [through_aac],
     }
-    rows = []
-    for name, change in conditions.items():
-        predictions = asczoo.predict(model, list(map(change, audio)), RATE)
-        scores = np.array([list(prediction.scores.values()) for prediction in predictions])
+    predictor, rows = asczoo.Predictor(model), []
+    for name, changes in conditions.items():
+        predictions = predictor.each((change(samples) for change in changes for samples in audio), RATE)
+        scores, truth = np.array([list(found.scores.values()) for found in predictions]), np.tile(labels, len(changes))
         accuracy, log_loss = np.mean(scores.argmax(axis=1) == truth), -np.log(scores[range(len(truth)), truth]).mean()
-        figures = (
-            f"{100 * accuracy:.2f}",
-            f"{100 * scores.max(axis=1).mean():.1f}",
-            f"{100 * calibration_error(scores, truth):.1f}",
-        )
-        rows.append([name, *figures, f"{log_loss:.3f}"])
+        percentages = (f"{100 * share:.1f}" for share in (scores.max(axis=1).mean(), calibration_error(scores, truth)))
+        rows.append([name, f"{100 * accuracy:.2f}", *percentages, f"{log_loss:.3f}"])
     print_table(["Condition", "Accuracy, %", "Mean confidence, %", "Calibration error, points", "Log loss"], rows)
     silence = model(torch.zeros(1, model.clip_samples)).softmax(dim=1).max().item()
     print(f"\nThe module's highest probability for digital silence is {silence:.1%}.")

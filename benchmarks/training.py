@@ -85,6 +85,7 @@ def main() -> None:
     parser.add_argument("--clips", type=int, default=1024)
     parser.add_argument("--epochs", type=int, default=4)
     options = parser.parse_args()
+    asczoo.training.keep_freed_memory()
     contenders = {"baseline": baseline, "fit": ours}
     if options.device != "cpu":
         contenders["fit, accelerated"] = partial(ours, resident_audio=True, precision="bf16", cuda_graph=True)

@@ -6,6 +6,7 @@ BUNDLED = Path(__file__).with_name("weights")
 
 #: "factory.tag" -> a bundled folder, or "hf://org/repo@commit". A factory's first tag is its default.
 WEIGHTS: dict[str, str | Path] = {
+    "bc_5_pacn_48.esc50": BUNDLED / "bc_5_pacn_48.esc50",
     "bc_pacn_48.esc50": BUNDLED / "bc_pacn_48.esc50",
     "bc_pacn_64.esc50": BUNDLED / "bc_pacn_64.esc50",
     "bc_pacn_64.esc10": BUNDLED / "bc_pacn_64.esc10",
@@ -14,6 +15,7 @@ WEIGHTS: dict[str, str | Path] = {
     "flcam_crnn.soundscapes": BUNDLED / "flcam_crnn.soundscapes",
     "fused_mobile.esc50": BUNDLED / "fused_mobile.esc50",
     "fused_mobile.esc50_int8": BUNDLED / "fused_mobile.esc50_int8",
+    "tf_sepnet.esc50": BUNDLED / "tf_sepnet.esc50",
 }
 
 #: What the command line uses when no model is named.

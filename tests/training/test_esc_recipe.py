@@ -19,10 +19,12 @@ def data(tmp_path_factory):
 
 
 def test_it_learns_and_stores_int8_under_the_datas_licence(data, tmp_path):
-    asczoo.train("esc", data, tmp_path, steps=60, batch_size=8, width=4, int8=True)
+    asczoo.train("esc", data, tmp_path, steps=60, batch_size=8, width=4, roughness=4, clipping=0.1, int8=True)
     model = asczoo.load(tmp_path / "model")
     assert model.card.scores["accuracy (ESC-50 at 16 kHz, fold 5)"] == 1
     assert (model.card.license, model.quantization["precision"]) == ("cc-by-nc-3.0", "int8")
+    exact = asczoo.load(tmp_path / "stages" / "float" / "model")
+    assert exact.quantization is None and model.card.recipe == exact.card.recipe + " --set int8=True"
 
 
 @pytest.mark.parametrize("name", ["fused_mobile", "cp_mobile"])

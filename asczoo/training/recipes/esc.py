@@ -1,7 +1,7 @@
 """The recipe of the bundled ESC-50 and ESC-10 weights."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -14,8 +14,10 @@ from asczoo.errors import TrainingError
 from asczoo.evaluation import evaluate
 from asczoo.model import AudioModel, Card
 from asczoo.training.loop import fit
+from asczoo.training.processes import is_main_process
 from asczoo.training.quantizing import quantize
 from asczoo.training.recipes.registry import RecipeSettings, recipe
+from asczoo.training.recipes.run import command_for
 from asczoo.training.reports import attach_report
 from asczoo.training.settings import Optimizer
 from asczoo.zoo.factories.fused_mobile import LEVEL_FREE_FRONTEND
@@ -44,7 +46,7 @@ class ESCSettings(RecipeSettings):
         roughness: Of those microphones, in dB; see `RandomMicrophone`.
         clipping: The share of examples whose peaks are cut off.
         temperature: The logits are divided by it at the end, since training on mixes leaves a model too unsure.
-        int8: Whether to quantize the result, calibrated on the training folds.
+        int8: Whether to quantize the result, calibrated on the training folds. The float model is kept in stages/.
     """
 
     model: str = "fused_mobile"
@@ -84,13 +86,21 @@ def esc(data: str | Path, settings: ESCSettings, folder: Path) -> AudioModel:
     model = _new_model(settings, clip_labels(training)).to(choose_device(settings.device))
     history = fit(model, training, augmentations=_augmentations(settings), folder=folder / "final", settings=settings)
     _divide_logits(model, settings.temperature)
-    if settings.int8:
-        model = quantize(model, training, progress=settings.progress)
-    attach_report(model, evaluate(model, held, settings.progress), history.rows)
-    model.card = _card(settings, len(model.labels))
-    where = f"{model.card.label_set} at 16 kHz, fold {settings.test_fold}"
-    model.card.scores = {f"accuracy ({where})": model.report.accuracy, f"log loss ({where})": model.report.log_loss}
-    return model.cpu()
+
+    def describe(result: AudioModel, int8: bool) -> AudioModel:
+        attach_report(result, evaluate(result, held, settings.progress), history.rows)
+        report, card = result.report, _card(settings, len(result.labels))
+        where = f"{card.label_set} at 16 kHz, fold {settings.test_fold}"
+        scores = {f"accuracy ({where})": report.accuracy, f"log loss ({where})": report.log_loss}
+        result.card = replace(card, scores=scores, recipe=command_for("esc", replace(settings, int8=int8)))
+        return result.cpu()
+
+    if not settings.int8:
+        return describe(model, int8=False)
+    small = describe(quantize(model, training, progress=settings.progress), int8=True)
+    if is_main_process():
+        zoo.save(describe(model, int8=False), folder / "float" / "model", overwrite=True)
+    return small
 
 
 def _new_model(settings: ESCSettings, labels: list[str]) -> AudioModel:

@@ -14,7 +14,7 @@ from asczoo.files import write_json
 from asczoo.model import AudioModel
 from asczoo.training.history import CHECKPOINT_FILE
 from asczoo.training.processes import is_main_process
-from asczoo.training.recipes.registry import RECIPES, recipe_settings
+from asczoo.training.recipes.registry import RECIPES, RecipeSettings, recipe_settings
 from asczoo.training.seeds import seeded
 from asczoo.zoo import save
 
@@ -40,7 +40,7 @@ def train(name: str, /, data: ClipSource, output: str | Path, overwrite: bool = 
         write_json(output / SETTINGS_FILE, record)
     with seeded(settings.seed):
         model = RECIPES[name].function(data, settings, stages)
-    model.card.recipe = model.card.recipe or _command(name, dataclasses.asdict(settings))
+    model.card.recipe = model.card.recipe or command_for(name, settings)
     if is_main_process():
         save(model, output / "model", overwrite=True)
         write_json(output / SETTINGS_FILE, record)
@@ -61,8 +61,9 @@ def _resumes(output: Path, overwrite: bool) -> bool:
     return unfinished and not overwrite
 
 
-def _command(name: str, settings: dict[str, Any]) -> str:
+def command_for(name: str, chosen: RecipeSettings) -> str:
     """The command that repeats a run. A model card is public, so paths are cut to their last part."""
+    settings = dataclasses.asdict(chosen)
     defaults = dataclasses.asdict(recipe_settings(name)) | RECIPES[name].settings.dependent_defaults(settings)
     words = ["asczoo", "train", name, "--data", "DATA", "--output", "RUN"]
     for key, value in settings.items():
