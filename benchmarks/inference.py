@@ -72,13 +72,15 @@ def one_clip(name):
         expert,
         *(partial(call, samples, model.sample_rate) for call in (partial(asczoo.predict, model), predictor)),
     ]
-    # Each runs a few times in a row, as it would in a program, so that it is not timed on the other's caches.
-    repeats, rounds = (4, 15) if model.clip_seconds < 2 else (1, 4)
-    times = np.reshape(best_times([call for call in contenders for _ in range(repeats)], rounds), (4, -1)).min(1)
+    # Each runs many times in a row, as in a program that scores clip after clip. The first is on the others' caches.
+    repeats, rounds = (25, 10) if model.clip_seconds < 2 else (2, 6)
+    runs = np.reshape(best_times([call for call in contenders for _ in range(repeats)], rounds), (4, -1))
+    times, first = runs.min(1), runs[:, 0]
     error = np.abs(contenders[2]().window_scores - contenders[3]().window_scores).max()
     targets = (4, 2) if name == "cp_mobile" else (4, 1.5) if model.clip_seconds < 2 else (2, None)
-    ratios = (ratio(theirs, times[3], target) for theirs, target in zip(times, targets, strict=False))
-    return [name, f"{model.clip_seconds:g}", *(f"{1e3 * time:.2f}" for time in times), *ratios, f"{error:.0e}"]
+    ratios = [ratio(theirs, times[3], target) for theirs, target in zip(times, targets, strict=False)]
+    milliseconds = (f"{1e3 * time:.2f}" for time in times)
+    return [name, f"{model.clip_seconds:g}", *milliseconds, *ratios, ratio(first[0], first[3], None), f"{error:.0e}"]
 
 
 def clips(options, folder):
@@ -86,7 +88,8 @@ def clips(options, folder):
     torch.set_num_threads(1)
     names = options.models or (asczoo.list_models() if options.full else QUICK_MODELS)
     header = ["model", "seconds", "baseline", "expert", "predict", "Predictor", "against the baseline"]
-    print_table([*header, "against the expert", "difference from predict"], [one_clip(name) for name in names])
+    header += ["against the expert", "first call, against the baseline's", "difference from predict"]
+    print_table(header, [one_clip(name) for name in names])
 
 
 class Seconds(torch.utils.data.Dataset):
