@@ -24,7 +24,6 @@ _OPEN_OPTIONS = {
     # By default, fifty packets of a WAV file are searched for a compressed stream, which costs 3 ms.
     "max_probe_packets": "1",
     "analyzeduration": "1",
-    "max_size": "262144",  # bytes in a WAV packet, each of which costs a turn of the loop in Python
 }
 _PIECE_SAMPLES = 1 << 16
 _SAMPLE_TYPES = {"u8": "u1", "s16": "i2", "s32": "i4", "s64": "i8", "flt": "f4", "dbl": "f8"}

@@ -134,9 +134,9 @@ class Reference:
             parts = [(s[index].recording + i * recordings, *s[index][1:]) for i, s in enumerate(split)]
             spans = Intervals(*map(np.concatenate, zip(*parts, strict=True))).merged()
             point, recording = np.divmod(spans.recording, recordings)
-            false, cross, span, event, share = self._judge(index, spans._replace(recording=recording), scenario)
-            covered = np.bincount(point[span] * truth.size + event, share, points * truth.size).reshape(points, -1)
-            found = ((covered >= scenario.gtc) & (covered > 0)).sum(1)
+            false, cross, span, event, seconds = self._judge(index, spans._replace(recording=recording), scenario)
+            covered = np.bincount(point[span] * truth.size + event, seconds, points * truth.size).reshape(points, -1)
+            found = ((covered / truth.length >= scenario.gtc) & (covered > 0)).sum(1)
             counts.append((found, np.bincount(point, false, points), np.bincount(point, cross, points)))
         return counts
 
@@ -145,7 +145,8 @@ class Reference:
     ) -> Curve:
         """One class's curve over all thresholds, where each span is detected from `levels[first]` to `levels[last]`."""
         size = len(levels) + 1
-        false, cross, span, event, share = self._judge(index, spans, scenario, slack=1e-9)
+        false, cross, span, event, seconds = self._judge(index, spans, scenario, slack=1e-9)
+        share = seconds / self.events[index].length[event]
         cost = false / self.hours + scenario.alpha_ct * cross
         false_rate = np.cumsum(np.bincount(first, cost, size) - np.bincount(last + 1, cost, size))
 
@@ -161,11 +162,11 @@ class Reference:
         """Judge detections of one class.
 
         Returns, for each span, whether it is a false positive and what it adds to the mean cross-trigger rate; then,
-        for each overlap of an accepted span with a reference event, their indices and the share of the event covered.
+        for each overlap of an accepted span with a reference event, their indices and the seconds that they share.
         """
 
         def lies_in(spans: Intervals, span: np.ndarray, seconds: np.ndarray, needed: float) -> np.ndarray:
-            share = np.bincount(span, seconds / spans.length[span], spans.size)
+            share = np.bincount(span, seconds, spans.size) / spans.length  # divided last, to keep an exact tie
             return (share >= needed - slack) & (share > 0)
 
         truth = self.events[index]
@@ -180,7 +181,7 @@ class Reference:
                 rate = 3600 / other.length.sum() / (len(self.events) - 1)
                 cross[~accepted] += rate * lies_in(rejected, hit, shared, scenario.cttc)
         kept = accepted[span]
-        return false, cross, span[kept], event[kept], (seconds / truth.length[event])[kept]
+        return false, cross, span[kept], event[kept], seconds[kept]
 
 
 def _runs(rank: np.ndarray, longest: int) -> tuple[np.ndarray, ...]:

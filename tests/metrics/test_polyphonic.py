@@ -2,7 +2,7 @@ import itertools
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from asczoo.errors import DataError
@@ -137,6 +137,7 @@ scenarios = st.builds(
 
 @settings(max_examples=150, deadline=None, derandomize=True)
 @given(st.integers(0, 2**32), st.integers(1, 3), st.sampled_from([2, 5, 30]), scenarios)
+@example(88899403, 2, 2, Scenario(0.5, 0.1, 0.1, 0, 0, 300))  # six events fill exactly half of one detection
 def test_both_forms_match_brute_force(seed, classes, levels, scenario):
     random = np.random.default_rng(seed)
     labels = ("x", "y", "z")[:classes]
