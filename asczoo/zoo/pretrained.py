@@ -15,6 +15,7 @@ WEIGHTS: dict[str, str | Path] = {
     "flcam_crnn.soundscapes": BUNDLED / "flcam_crnn.soundscapes",
     "fused_mobile.esc50": BUNDLED / "fused_mobile.esc50",
     "fused_mobile.esc50_int8": BUNDLED / "fused_mobile.esc50_int8",
+    "mar_cnn.esc50": BUNDLED / "mar_cnn.esc50",
     "tf_sepnet.esc50": BUNDLED / "tf_sepnet.esc50",
 }
 
