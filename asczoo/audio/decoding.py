@@ -35,6 +35,8 @@ def decode_file(path: Path) -> Iterator[tuple[np.ndarray, int]]:
     """Yield pieces (samples, channels) of the first audio stream, each with its sample rate."""
     import av
 
+    # Before PyAV 19, which needs Python 3.12 and has no such argument, a tag that is not UTF-8 is an error without it.
+    any_tags: dict[str, Any] = {"metadata_errors": "ignore"} if int(av.__version__.partition(".")[0]) < 19 else {}
     try:
         # An open file, because the decoder would take a name such as "a:b.wav" for a URL.
         with path.open("rb") as file:
@@ -43,7 +45,7 @@ def decode_file(path: Path) -> Iterator[tuple[np.ndarray, int]]:
             if file.peek(4)[:4] == b"RIFX":
                 yield from _big_endian_wav(file, str(path))
                 return
-            with av.open(file, "r", container_options=_OPEN_OPTIONS, metadata_errors="ignore") as container:
+            with av.open(file, "r", container_options=_OPEN_OPTIONS, **any_tags) as container:
                 yield from _pieces(_frames(container, path), str(path))
     except av.FFmpegError as error:
         raise AudioError(f"{path}: cannot be decoded; it is not audio, or it is damaged or cut short") from error

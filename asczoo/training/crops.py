@@ -125,7 +125,7 @@ def _classes(clip: Clip, model: AudioModel, numbers: dict[str, int]) -> list[int
 def _blocks_with_sound(samples: np.ndarray, length: int) -> np.ndarray:
     """The blocks at which a crop of `length` samples can start and not be a pause."""
     blocks = samples[: len(samples) // _BLOCK * _BLOCK].reshape(-1, _BLOCK)
-    total = np.cumsum(np.append(0.0, np.einsum("bs,bs->b", blocks, blocks)))
+    total = np.cumsum(np.pad(np.einsum("bs,bs->b", blocks, blocks), (1, 0)), dtype=np.float64)
     span = max(1, length // _BLOCK)
     energies = total[span:] - total[:-span]
     loud = np.quantile(energies[energies > 0], 0.9) if energies.any() else 0.0

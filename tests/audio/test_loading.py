@@ -134,6 +134,15 @@ def test_a_recorder_that_never_wrote_the_length(tmp_path):
     np.testing.assert_allclose(load_audio(tmp_path / "a.wav", 16_000), tone(16_000), atol=1e-4)
 
 
+def test_a_tag_that_is_not_utf8_does_no_harm(tmp_path):
+    path = tmp_path / "a.wav"
+    with soundfile.SoundFile(path, "w", 16_000, 1) as file:
+        file.title = "caf? noise"
+        file.write(tone(16_000))
+    path.write_bytes(path.read_bytes().replace(b"caf? noise", "café noise".encode("cp1252")))
+    np.testing.assert_allclose(load_audio(path, 16_000), tone(16_000), atol=1e-4)
+
+
 def test_joined_recordings_may_change_rate(tmp_path):
     parts = [write_audio(tmp_path / f"{rate}.aac", tone(rate), rate, "aac").read_bytes() for rate in (16_000, 48_000)]
     (tmp_path / "joined.aac").write_bytes(b"".join(parts))

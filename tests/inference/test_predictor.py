@@ -157,7 +157,7 @@ def test_threads_share_it_and_it_leaves_no_trace(convertible):
 
 @pytest.mark.parametrize("threads", [1, 3])
 def test_each_gives_a_bad_recording_its_error_and_goes_on(tmp_path, threads):
-    model, late_fault = small_model(), np.append(sound("hum", 40), np.nan)
+    model, late_fault = small_model(), np.append(sound("hum", 40), np.float32("nan"))
     good = [write_audio(tmp_path / f"{seconds}.wav", sound("hiss", seconds)) for seconds in (0.1, 33, 10)]
     recordings = [tmp_path / "missing.wav", good[0], late_fault, *good[1:], np.zeros(0)]
     predictor = asczoo.Predictor(model, threads)
