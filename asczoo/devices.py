@@ -1,10 +1,16 @@
 """Where a model computes."""
 
 import os
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
 
 import torch
 
 from asczoo.errors import ModelError
+
+_PRECISION = threading.RLock()  # torch keeps the setting for the whole process
 
 
 def choose_device(name: str = "auto") -> torch.device:
@@ -15,3 +21,16 @@ def choose_device(name: str = "auto") -> torch.device:
     if not available.get(name.partition(":")[0]):
         raise ModelError(f"there is no device {name!r} here; choose from {', '.join(filter(available.get, available))}")
     return torch.device(f"cuda:{os.environ.get('LOCAL_RANK', 0)}" if name == "cuda" else name)
+
+
+@contextmanager
+def without_tf32() -> Iterator[None]:
+    """Make cuDNN compute in full fp32. Its default, TF32, moves scores by 2e-3, and differently at each batch size."""
+    cudnn: Any = torch.backends.cudnn
+    with _PRECISION:
+        found = cudnn.conv.fp32_precision, cudnn.rnn.fp32_precision
+        cudnn.conv.fp32_precision = cudnn.rnn.fp32_precision = "ieee"
+        try:
+            yield
+        finally:
+            cudnn.conv.fp32_precision, cudnn.rnn.fp32_precision = found

@@ -4,12 +4,14 @@ import itertools
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import nullcontext
 from typing import NamedTuple, overload
 
 import numpy as np
 import torch
 
 from asczoo.audio import AudioSource, Samples, Windows, stream_audio
+from asczoo.devices import without_tf32
 from asczoo.errors import AudioError, ModelError
 from asczoo.inference.prediction import Prediction, Tally
 from asczoo.model import AudioModel, evaluating, probabilities
@@ -50,7 +52,9 @@ def module_scorer(model: AudioModel) -> Scorer:
     device = model.device
 
     def score(windows: Samples) -> Scores:
-        clip_scores, frame_scores = probabilities(model(torch.from_numpy(windows).to(device)))
+        waveform = torch.from_numpy(windows).to(device)
+        with without_tf32() if waveform.is_cuda else nullcontext():
+            clip_scores, frame_scores = probabilities(model(waveform))
         return clip_scores.cpu().numpy(), None if frame_scores is None else frame_scores.cpu().numpy()
 
     return score

@@ -20,6 +20,7 @@ from asczoo.devices import choose_device
 from asczoo.errors import DataError, TrainingError
 from asczoo.model import AudioModel, evaluating
 from asczoo.progress import progress_bar
+from asczoo.training.accelerations import choose_accelerations, lay_out
 from asczoo.training.crops import Crops
 from asczoo.training.history import Checkpoints, History
 from asczoo.training.losses import LossTerm, Supervised
@@ -71,11 +72,13 @@ def fit(
     losses = list(losses or [Supervised()])
     audio = decode_clips(clips, model.sample_rate, model.resampler)
     length = round((settings.crop_seconds or model.clip_seconds) * model.sample_rate)
+    sampler, samples = sampler or Shuffled(len(clips)), sum(max(len(clip), length) for clip in audio)
+    settings = choose_accelerations(settings, device, [model, *losses, *augmentations], sampler, samples)
     with _training_on(device, model, [*losses, *augmentations]):
-        crops = Crops(model, clips, audio, length, settings.resident_audio)
+        crops = Crops(model, clips, audio, length, bool(settings.resident_audio))
         if not crops.labelled.any() and all(isinstance(term, Supervised) for term in losses):
             raise DataError(f"none of the {len(clips)} clips has labels for {model.task}")
-        stepper = Stepper(model, crops, sampler or Shuffled(len(clips)), losses, augmentations, settings)
+        stepper = Stepper(model, crops, sampler, losses, augmentations, settings)
         checkpoints = Checkpoints(Path(folder) if folder else None, _identity(stepper), writes=stepper.rank == 0)
         return _Run(stepper, checkpoints, validate).train()
 
@@ -186,20 +189,14 @@ def _training_on(device: torch.device, model: AudioModel, helpers: list[nn.Modul
         try:
             torch.backends.cudnn.benchmark = True
             for part in parts:
-                _lay_out(part.to(device), torch.contiguous_format if device.type == "mps" else torch.channels_last)
+                lay_out(part.to(device), torch.contiguous_format if device.type == "mps" else torch.channels_last)
             with torch.enable_grad():
                 yield
         finally:
             torch.backends.cudnn.benchmark = tuning
             model.eval().zero_grad()
             for part, origin in zip(parts, homes, strict=True):
-                _lay_out(part.to(origin), torch.contiguous_format)
-
-
-def _lay_out(part: nn.Module, layout: torch.memory_format) -> None:
-    """Channels-last trains 1.5 times as fast. A user's code may `.view` its maps, so it keeps its layout."""
-    if all(type(module).__module__.startswith(("asczoo.", "torch.nn.")) for module in part.modules()):
-        part.to(memory_format=layout)  # type: ignore[call-overload]
+                lay_out(part.to(origin), torch.contiguous_format)
 
 
 def _identity(stepper: Stepper) -> dict[str, Any]:

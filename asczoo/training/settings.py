@@ -45,9 +45,11 @@ class Settings:
         seed: With the step number, it fixes every random draw.
         device: "auto" takes CUDA, then MPS, then the CPU.
         precision: Of the network's arithmetic. The front end and the losses stay in fp32.
-        resident_audio: Whether to copy all the audio to the device once, and cut the crops there.
+        resident_audio: Whether to copy all the audio to the device once, and cut the crops there. None does
+            so on CUDA, if it takes no more than a quarter of the free memory.
         cuda_graph: Whether to replay each step as one CUDA graph, on a single GPU. That freezes any Python logic in
-            the network, the losses and the augmentations; asczoo's own have none.
+            the network, the losses and the augmentations. None does so if they and the sampler are all asczoo's or
+            torch's own, without hooks or `compile`.
         compile: Whether to pass the network through `torch.compile`.
         checkpoint_seconds: Time between checkpoints.
         progress: Whether to show a progress bar on a terminal.
@@ -74,8 +76,8 @@ class Settings:
     seed: int = 0
     device: str = "auto"
     precision: Literal["fp32", "bf16"] = "fp32"
-    resident_audio: bool = False
-    cuda_graph: bool = False
+    resident_audio: bool | None = None
+    cuda_graph: bool | None = None
     compile: bool = False
     checkpoint_seconds: float = 60.0
     progress: bool = True
@@ -121,7 +123,7 @@ class Settings:
 
 def build_optimizers(settings: Settings, model: AudioModel) -> list[torch.optim.Optimizer]:
     """Optimizers with a "factor" on the rate in each group. For a CUDA graph the rates are tensors."""
-    replayed = settings.cuda_graph and model.device.type == "cuda"
+    replayed = bool(settings.cuda_graph)
     treats_head_apart = settings.body_rate != 1 or settings.optimizer == "muon"
     in_head = set(model.head.parameters() if treats_head_apart else ())
     members: dict[tuple[bool, float, float], list[nn.Parameter]] = {}

@@ -54,16 +54,18 @@ class Stepper:
             self.network = nn.parallel.DistributedDataParallel(model.network)
         if settings.compile:
             self.network = torch.compile(self.network, dynamic=False)
-        replayed = settings.cuda_graph and device.type == "cuda" and self.processes == 1
-        self.replay = Replay(self._update, device) if replayed else None
+        self.replay = Replay(self._update, device) if settings.cuda_graph and self.processes == 1 else None
 
     def enter_training_mode(self) -> None:
         """Set the modes, at the start and after each validation."""
-        for part in (self.model, *self.losses, *self.augmentations):
+        parts = [self.model, *self.losses, *self.augmentations]
+        for part in parts:
             part.train()
         for module in self.model.modules():
             if self.settings.frozen_statistics and getattr(module, "track_running_stats", False):
                 module.eval()
+        if self.replay:
+            self.replay.follow(parts)
 
     def rate(self, step: int) -> float:
         """The learning rate of a step."""

@@ -246,4 +246,14 @@ def test_it_follows_a_model_to_the_gpu(make):
     found = predictor(long, 16_000)
     assert predictor.backend == "torch"
     assert_same(found, asczoo.predict(model, long, 16_000))
-    assert found.scores == pytest.approx(on_cpu.scores, abs=1e-2)  # convolutions use TF32
+    assert_same(found, on_cpu)
+
+
+@pytest.mark.cuda
+@pytest.mark.parametrize("name", ["cp_mobile.esc50", "flcam_crnn.soundscapes"])
+def test_a_gpu_gives_trained_weights_the_scores_of_the_cpu(name):
+    model, recordings = asczoo.create(name), [sound(label, 12) for label in ("hum", "hiss", "whistle")]
+    on_cpu = asczoo.predict(model, recordings, 16_000)
+    for found, expected in zip(asczoo.Predictor(model.cuda())(recordings, 16_000), on_cpu, strict=True):
+        assert_same(found, expected)
+    assert torch.backends.cudnn.allow_tf32  # as torch had it

@@ -245,3 +245,42 @@ def test_a_cuda_graph_trains_as_eager_steps_do(optimizer):
         assert model.device.type == "cpu"
         results.append([row["loss"] for row in history.rows])
     assert results[1] == pytest.approx(results[0], rel=0.01)
+
+
+@pytest.mark.cuda
+def test_the_default_steps_are_replayed_and_follow_what_a_validation_changes(monkeypatch):
+    replays, replay = [], torch.cuda.CUDAGraph.replay
+    monkeypatch.setattr(torch.cuda.CUDAGraph, "replay", lambda graph: replays.append(replay(graph)))
+    term, epochs = Supervised(), []
+
+    def validate(model):
+        epochs.append(model.device.type)
+        term.weight = 1.0 if len(epochs) < 2 else 0.0
+        return {}
+
+    rows = asczoo.fit(fresh(), clips(), [term], validate=validate, epochs=4, batch_size=2).rows
+    assert epochs == ["cuda"] * 4
+    assert len(replays) == rows[-1]["step"] - 2 * 3  # three eager steps before each recording
+    assert [row["loss"] > 0 for row in rows] == [True, True, False, False]
+
+
+@pytest.mark.cuda
+def test_a_hook_is_called_at_every_step_on_a_gpu():
+    model, calls = fresh(), []
+    model.network.register_forward_hook(lambda *_: calls.append(1))
+    asczoo.fit(model, clips(), steps=8)
+    assert len(calls) == 8
+
+
+@pytest.mark.cuda
+def test_a_run_of_the_cpu_resumes_on_a_gpu(tmp_path):
+    def interrupt(_):
+        raise KeyboardInterrupt
+
+    run = {"epochs": 3, "batch_size": 2, "checkpoint_seconds": 0, "optimizer": "muon"}
+    whole = asczoo.fit(fresh(), clips(), device="cpu", **run)
+    with pytest.raises(KeyboardInterrupt):
+        asczoo.fit(fresh(), clips(), validate=interrupt, folder=tmp_path, device="cpu", **run)
+    resumed = asczoo.fit(fresh(), clips(), folder=tmp_path, device="cuda", **run)
+    assert resumed.rows[0]["loss"] == pytest.approx(whole.rows[0]["loss"], rel=0.01)
+    assert resumed.rows[-1]["loss"] == pytest.approx(whole.rows[-1]["loss"], rel=0.3)

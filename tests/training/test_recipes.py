@@ -81,6 +81,25 @@ def test_the_tau_recipes(tau, tmp_path, name, changes, stages):
     )
 
 
+@pytest.mark.cuda
+@pytest.mark.parametrize(
+    ("name", "changes"),
+    [
+        ("baseline", {}),
+        ("mar_cnn", {}),
+        ("se_curriculum", {}),
+        ("bc_pacn", {"teacher_width": 16}),
+        ("ca_semi_supervised", {"clip_seconds": 1.5}),
+    ],
+)
+def test_the_recipes_on_a_gpu(tau, tmp_path, name, changes):
+    data = write_cas(tmp_path / "cas") if name == "ca_semi_supervised" else tau
+    model = train(name, data, tmp_path / "run", **QUICK | {"steps": 8, "device": "cuda"} | changes)
+    assert all(math.isfinite(float(log(stage)[-1]["loss"])) for stage in (tmp_path / "run/stages").iterdir())
+    saved = asczoo.evaluate(asczoo.load(tmp_path / "run/model"), data)
+    assert np.isfinite(saved.probabilities).all() and saved.labels == model.labels
+
+
 def test_logits_from_any_teacher(tau, tmp_path):
     np.save(tmp_path / "logits.npy", np.zeros((18, 3)))
     with pytest.raises(TrainingError, match=r"shape \(12, 3\)"):

@@ -1,0 +1,45 @@
+"""Which of the faster ways to train are safe for a run."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+import torch
+from torch import nn
+
+from asczoo.training.samplers import Sampler
+from asczoo.training.settings import Settings
+
+# The rest of the GPU's free memory is left to the batches, and to other programs.
+_MEMORY_SHARE = 0.25
+
+
+def choose_accelerations(
+    settings: Settings, device: torch.device, parts: Sequence[nn.Module], sampler: Sampler, samples: int
+) -> Settings:
+    """`settings` with `resident_audio` and `cuda_graph` decided, for these modules and so many samples of audio."""
+    on_cuda, resident, replayed = device.type == "cuda", settings.resident_audio, settings.cuda_graph
+    if resident is None:
+        resident = on_cuda and np.float32().nbytes * samples <= _MEMORY_SHARE * torch.cuda.mem_get_info(device)[0]
+    if replayed is None:
+        replayed = not settings.compile and _is_known(sampler) and all(map(is_replayable, parts))
+    return replace(settings, resident_audio=resident, cuda_graph=replayed and on_cuda)
+
+
+def is_replayable(part: nn.Module) -> bool:
+    """Whether a module holds none of a user's Python, which a CUDA graph would run only once."""
+    hooks = [weight._backward_hooks or weight._post_accumulate_grad_hooks for weight in part.parameters()]
+    for module in part.modules():
+        hooks += [module._forward_hooks, module._forward_pre_hooks, module._backward_hooks, module._backward_pre_hooks]
+    patched = any("forward" in vars(module) for module in part.modules())
+    return all(map(_is_known, part.modules())) and not (any(hooks) or patched)
+
+
+def lay_out(part: nn.Module, layout: torch.memory_format) -> None:
+    """Channels-last trains 1.5 times as fast. A user's code may `.view` its maps, so it keeps its layout."""
+    if all(map(_is_known, part.modules())):
+        part.to(memory_format=layout)  # type: ignore[call-overload]
+
+
+def _is_known(piece: object) -> bool:
+    return type(piece).__module__.startswith(("asczoo.", "torch.nn."))
