@@ -10,13 +10,19 @@ WEIGHTS: dict[str, str | Path] = {
     "bc_pacn_48.esc50": BUNDLED / "bc_pacn_48.esc50",
     "bc_pacn_64.esc50": BUNDLED / "bc_pacn_64.esc50",
     "bc_pacn_64.esc10": BUNDLED / "bc_pacn_64.esc10",
+    "bc_resnet.esc50": BUNDLED / "bc_resnet.esc50",
+    "bc_resnet_mod.esc50": BUNDLED / "bc_resnet_mod.esc50",
+    "ca_branchformer.esc50": BUNDLED / "ca_branchformer.esc50",
     "cp_mobile.esc50": BUNDLED / "cp_mobile.esc50",
     "cp_mobile_se.esc50": BUNDLED / "cp_mobile_se.esc50",
     "flcam_crnn.soundscapes": BUNDLED / "flcam_crnn.soundscapes",
     "fused_mobile.esc50": BUNDLED / "fused_mobile.esc50",
     "fused_mobile.esc50_int8": BUNDLED / "fused_mobile.esc50_int8",
     "mar_cnn.esc50": BUNDLED / "mar_cnn.esc50",
+    "pacn.esc50": BUNDLED / "pacn.esc50",
+    "se_trans.esc50": BUNDLED / "se_trans.esc50",
     "tf_sepnet.esc50": BUNDLED / "tf_sepnet.esc50",
+    "tf_sepnet_64.esc50": BUNDLED / "tf_sepnet_64.esc50",
 }
 
 #: What the command line uses when no model is named.

@@ -277,10 +277,14 @@ def test_a_run_of_the_cpu_resumes_on_a_gpu(tmp_path):
     def interrupt(_):
         raise KeyboardInterrupt
 
+    def model():
+        made = fresh()
+        made.network[5].p = 0  # each device draws its own dropout
+        return made
+
     run = {"epochs": 3, "batch_size": 2, "checkpoint_seconds": 0, "optimizer": "muon"}
-    whole = asczoo.fit(fresh(), clips(), device="cpu", **run)
+    whole = asczoo.fit(model(), clips(), device="cpu", **run)
     with pytest.raises(KeyboardInterrupt):
-        asczoo.fit(fresh(), clips(), validate=interrupt, folder=tmp_path, device="cpu", **run)
-    resumed = asczoo.fit(fresh(), clips(), folder=tmp_path, device="cuda", **run)
-    assert resumed.rows[0]["loss"] == pytest.approx(whole.rows[0]["loss"], rel=0.01)
-    assert resumed.rows[-1]["loss"] == pytest.approx(whole.rows[-1]["loss"], rel=0.3)
+        asczoo.fit(model(), clips(), validate=interrupt, folder=tmp_path, device="cpu", **run)
+    resumed = asczoo.fit(model(), clips(), folder=tmp_path, device="cuda", **run)
+    assert [row["loss"] for row in resumed.rows] == pytest.approx([row["loss"] for row in whole.rows], rel=0.02)
