@@ -1,7 +1,6 @@
 """`AudioModel`: a front end, a network and labels, kept together."""
 
 import copy
-import itertools
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -105,7 +104,8 @@ class AudioModel(nn.Module):
     @property
     def device(self) -> torch.device:
         """Where the network's weights are."""
-        first = next(itertools.chain(self.network.parameters(), self.buffers()), None)
+        first = _first_parameter(self.network)
+        first = next(self.buffers(), None) if first is None else first
         return torch.device("cpu") if first is None else first.device
 
     def forward(self, waveform: Tensor) -> Any:
@@ -223,6 +223,17 @@ def evaluating(module: nn.Module) -> Iterator[None]:
     finally:
         for submodule in in_training:
             submodule.training = True
+
+
+def _first_parameter(module: nn.Module) -> Tensor | None:
+    """`next(module.parameters(), None)` in a fraction of its time, which shows beside a tiny network's."""
+    for parameter in module._parameters.values():
+        if parameter is not None:
+            return parameter
+    for child in module._modules.values():
+        if child is not None and (found := _first_parameter(child)) is not None:
+            return found
+    return None
 
 
 def _checked_labels(labels: Sequence[str]) -> list[str]:

@@ -76,12 +76,12 @@ def _as_array(array: "np.ndarray | torch.Tensor", expected: str) -> np.ndarray:
 
 
 def to_mono(frames: np.ndarray, name: str) -> Samples:
-    """Average (samples, channels) to (samples,), with integers scaled to ±1."""
+    """Average (samples, channels) to (samples,), with integers scaled to ±1. Mono fp32 samples are not copied."""
     kind, bits = frames.dtype.kind, 8 * frames.dtype.itemsize
     if kind not in "fiu" or (kind != "f" and bits > 32):
         raise AudioError(f"{name}: {frames.dtype} samples have no known full scale; use floats, int16 or int32")
     # Column by column: NumPy's reduction over a short last axis is ten times slower.
-    mono = frames[:, 0].astype(np.float32)
+    mono = frames[:, 0].astype(np.float32, order="C", copy=frames.shape[1] > 1)
     for channel in range(1, frames.shape[1]):
         mono += frames[:, channel]
     if (full_scale := frames.shape[1] * (1 if kind == "f" else 2 ** (bits - 1))) != 1:

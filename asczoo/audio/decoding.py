@@ -1,9 +1,11 @@
 """Decode a local file, a piece at a time."""
 
 import itertools
+import os
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, BinaryIO
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -12,6 +14,7 @@ from asczoo.errors import AudioError
 
 if TYPE_CHECKING:
     import av
+    import soundfile
 
 AUDIO_SUFFIXES = frozenset(
     {".3gp", ".aac", ".afc", ".aif", ".aifc", ".aiff", ".amr", ".au", ".caf", ".flac", ".m4a", ".mka", ".mov"}
@@ -42,8 +45,8 @@ def decode_file(path: Path) -> Iterator[tuple[np.ndarray, int]]:
         with path.open("rb") as file:
             if not file.peek(1):
                 raise AudioError(f"{path}: the file is empty")
-            if file.peek(4)[:4] == b"RIFX":
-                yield from _big_endian_wav(file, str(path))
+            if (sound := _plain_wav(path, file.peek(8))) is not None:
+                yield from _blocks(sound, str(path))
                 return
             with av.open(file, "r", container_options=_OPEN_OPTIONS, **any_tags) as container:
                 yield from _pieces(_frames(container, path), str(path))
@@ -53,15 +56,33 @@ def decode_file(path: Path) -> Iterator[tuple[np.ndarray, int]]:
         raise AudioError(f"{path}: {(error.strerror or str(error)).lower()}") from error
 
 
-def _big_endian_wav(file: BinaryIO, name: str) -> Iterator[tuple[np.ndarray, int]]:
-    """The one ordinary format that FFmpeg does not read."""
+def _plain_wav(path: Path, header: bytes) -> "soundfile.SoundFile | None":
+    """The file in libsndfile, which opens a WAV file far sooner than FFmpeg, and reads a big-endian one at all.
+
+    None for any other format, for a compressed WAV, and for one whose recorder did not finish the header.
+    """
+    big_endian = header[:4] == b"RIFX"
+    if big_endian or (header[:4] == b"RIFF" and int.from_bytes(header[4:8], "little") + 8 == path.stat().st_size):
+        import soundfile
+
+        # It takes "-" for standard input, and refuses a name that ends in ".raw" or is not Unicode.
+        with suppress(soundfile.LibsndfileError, TypeError, UnicodeError):
+            sound = soundfile.SoundFile(os.path.abspath(path))  # noqa: PTH100 (speed)
+            if sound.frames and (big_endian or sound.subtype.startswith(("PCM", "FLOAT", "DOUBLE"))):
+                return sound
+            sound.close()
+    return None
+
+
+def _blocks(sound: "soundfile.SoundFile", name: str) -> Iterator[tuple[np.ndarray, int]]:
     import soundfile
 
     try:
-        with soundfile.SoundFile(file) as sound:
+        with sound:
             check_channels(sound.channels, name)
-            for piece in sound.blocks(_PIECE_SAMPLES, dtype="float32", always_2d=True):
-                yield piece, check_sample_rate(sound.samplerate, name)
+            rate = check_sample_rate(sound.samplerate, name)
+            for _ in range(0, sound.frames, _PIECE_SAMPLES):
+                yield sound.read(_PIECE_SAMPLES, "float32", always_2d=True), rate
     except soundfile.LibsndfileError as error:
         raise AudioError(f"{name}: cannot be decoded; {error.error_string}") from error
 

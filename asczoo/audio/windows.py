@@ -32,14 +32,13 @@ class Windower:
         """Add samples and return the windows that they complete."""
         held = np.concatenate([self._held, chunk])
         self.length += len(chunk)
-        self._held = held[-self.size :]
+        self._held = held[-self.size :].copy()  # whoever takes the windows may write to them
         starts = range(self._next_start, self.length - self.size + 1, self.hop)
         self._next_start += len(starts) * self.hop
-        offset = self.length - len(held)
-        samples = np.empty((len(starts), self.size), np.float32)
-        for row, start in zip(samples, starts, strict=True):
-            row[:] = held[start - offset : start - offset + self.size]
-        return Windows(samples, list(starts))
+        held = held[starts.start - (self.length - len(held)) :]
+        if self.hop == self.size or not starts:
+            return Windows(held[: len(starts) * self.size].reshape(-1, self.size), list(starts))
+        return Windows(np.lib.stride_tricks.sliding_window_view(held, self.size)[:: self.hop].copy(), list(starts))
 
     def flush(self) -> Windows:
         """End the stream and return the last window, if any samples are still uncovered."""

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any
 
 import numpy as np
@@ -178,10 +178,15 @@ def _segments(labels: list[str], times: np.ndarray, scores: np.ndarray, silent: 
 
 
 def _deviation(window: Samples) -> float:
-    """`window.std()` but faster. Measured from the first sample, a constant gives exactly zero."""
-    offsets = window - window[0]
-    offsets -= np.einsum("s->", offsets) / len(window)
-    return math.sqrt(offsets.dot(offsets) / len(window))
+    """`window.std()` but faster."""
+    power, mean = float(window.dot(window)) / len(window), float(window.dot(_ones(len(window)))) / len(window)
+    # Where the mean is most of the power, their difference is only rounding. A constant must give exactly zero.
+    return math.sqrt(power - mean**2) if 2 * mean**2 <= power else float((window - window[0]).std())
+
+
+@lru_cache(maxsize=4)
+def _ones(length: int) -> Samples:
+    return np.ones(length, np.float32)
 
 
 def _sounding(levels: np.ndarray) -> np.ndarray:

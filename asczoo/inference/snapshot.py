@@ -16,11 +16,12 @@ class Snapshot:
 
     def __init__(self, module: nn.Module) -> None:
         layers = list(module.modules())
-        self._tables: list[dict] = [
+        tables: list[dict] = [
             table
             for layer in layers
             for table in (vars(layer), layer._modules, layer._forward_hooks, layer._forward_pre_hooks)
         ]
+        self._tables, self._empty = list(filter(None, tables)), [table for table in tables if not table]
         self._tables_then = [dict(table) for table in self._tables]
         places: list[tuple[dict, str]] = [
             (table, name)
@@ -41,7 +42,8 @@ class Snapshot:
         """Whether the module is still as it was. Each comparison is one loop in C."""
         try:
             return (
-                self._tables == self._tables_then
+                not any(self._empty)
+                and self._tables == self._tables_then
                 and self._addresses() == self._addresses_then  # before the memory, which a moved tensor has left
                 and self._memory_then == self._memory
             )

@@ -57,7 +57,7 @@ def test_every_ordinary_format_agrees_with_libsndfile(shared_data):
 
 
 @pytest.mark.parametrize(
-    "name", ["two words.wav", "12:30.wav", "pipe:0.wav", "take%03d.wav", "*.wav", "鳥の声.WAV", "none"]
+    "name", ["two words.wav", "12:30.wav", "pipe:0.wav", "take%03d.wav", "*.wav", "鳥の声.WAV", "none", "-", "a.raw"]
 )
 def test_a_name_is_only_a_name(tmp_path, monkeypatch, name):
     write_audio(tmp_path / "a.wav", tone(16_000)).rename(tmp_path / name)
@@ -132,6 +132,16 @@ def test_a_recorder_that_never_wrote_the_length(tmp_path):
     with (tmp_path / "a.wav").open("ab") as file:
         file.write((tone(16_000) * 32768).astype("<i2").tobytes())
     np.testing.assert_allclose(load_audio(tmp_path / "a.wav", 16_000), tone(16_000), atol=1e-4)
+
+
+@pytest.mark.parametrize("subtype", ["PCM_U8", "PCM_16", "PCM_24", "PCM_32", "FLOAT", "DOUBLE", "ULAW"])
+def test_a_wav_file_reads_the_same_with_a_wrong_size_in_its_header(tmp_path, subtype):
+    path, stereo = tmp_path / "a.wav", np.stack([tone(16_000, 5), tone(16_000, 5) / 2], axis=1)
+    soundfile.write(path, stereo, 16_000, subtype)
+    whole = load_audio(path, 16_000)
+    np.testing.assert_allclose(whole, 0.75 * tone(16_000, 5), atol=0.02)
+    path.write_bytes(b"RIFF\xff\xff\xff\xff" + path.read_bytes()[8:])
+    np.testing.assert_allclose(load_audio(path, 16_000), whole, atol=1e-7)
 
 
 def test_a_tag_that_is_not_utf8_does_no_harm(tmp_path):

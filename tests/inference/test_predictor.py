@@ -237,6 +237,28 @@ def test_evaluate_converts_for_enough_audio(monkeypatch):
     assert len(converted) == 1 and converted[0] is not None
 
 
+def test_a_caller_may_refill_one_buffer():
+    model, buffer = small_model(), np.zeros(12_000, np.float32)
+    sounds = [sound(label, 0.75) for label in ("hum", "hiss", "whistle")]
+
+    def refilled():
+        for samples in sounds:
+            buffer[:] = samples
+            yield buffer
+
+    for found, samples in zip(asczoo.Predictor(model, 2).each(refilled(), 16_000), sounds, strict=True):
+        assert_same(found, asczoo.predict(model, samples, 16_000))
+
+
+@pytest.mark.parametrize("rate", [16_000, 44_100])
+def test_an_array_may_be_read_only_or_strided(rate):
+    model, samples = small_model(), sound("hum", 2, rate)
+    expected, strided = asczoo.predict(model, samples, rate), np.repeat(samples, 2)[::2]
+    samples.flags.writeable = False
+    for array in (samples, strided):
+        assert_same(asczoo.predict(model, array, rate), expected)
+
+
 @pytest.mark.cuda
 @pytest.mark.parametrize("make", [small_model, small_detector])
 def test_it_follows_a_model_to_the_gpu(make):
