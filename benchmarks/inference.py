@@ -128,7 +128,7 @@ def recording(folder, name, seconds):
 
 
 def files(options, folder):
-    """From files to scores on two cores, in seconds. The baseline has one or two workers, whichever is faster"""
+    """From files to scores on two cores, in seconds, best of three. The baseline has the faster of 1 and 2 workers"""
     count, minutes = (2_000, 60) if options.full else (400, 6)
     paths = [recording(folder, f"clip{number}", 1) for number in range(count)]
     long = recording(folder, f"{minutes}min", 60 * minutes)
@@ -144,7 +144,7 @@ def files(options, folder):
         trial = [(path, 0) for path in paths[:192]]
         workers = 1 + int(np.argmin(best_times([partial(loader_fed, model, trial, count) for count in (1, 2)], 1)))
         for title, (audio, places) in work.items():
-            theirs, ours = best_times([partial(loader_fed, model, places, workers), partial(afresh, model, audio)], 1)
+            theirs, ours = best_times([partial(loader_fed, model, places, workers), partial(afresh, model, audio)], 3)
             rows.append([name, options.device, title, f"{theirs:.2f}", f"{ours:.2f}", ratio(theirs, ours, 3)])
     os.sched_setaffinity(0, cores)
     print_table(["model", "device", "work", "DataLoader baseline", "Predictor", "against the baseline"], rows)

@@ -1,6 +1,6 @@
 """Clips a second when training cp_mobile from files on disk: `fit` against the official baseline's way.
 
-    python benchmarks/training.py [--device cuda --clips 8192 --epochs 30]
+    python benchmarks/training.py [--device cuda --clips 8192 --epochs 8]
 
 The files are like TAU's: one second, 44.1 kHz, 24 bits. The baseline decodes them each epoch in a DataLoader with a
 worker a core, and runs torchaudio's Resample and MelSpectrogram and the eager fp32 network on each batch. Both sides
@@ -88,7 +88,8 @@ def main() -> None:
     asczoo.training.keep_freed_memory()
     contenders = {"baseline": baseline, "fit": ours}
     if options.device != "cpu":
-        contenders["fit, accelerated"] = partial(ours, resident_audio=True, precision="bf16", cuda_graph=True)
+        contenders["fit, in bf16"] = partial(ours, precision="bf16")
+        contenders["fit, without its accelerations"] = partial(ours, resident_audio=False, cuda_graph=False)
     rows, rates = [], []
     with tempfile.TemporaryDirectory() as folder:
         os.environ["ASCZOO_CACHE"] = f"{folder}/cache"

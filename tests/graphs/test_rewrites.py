@@ -92,6 +92,26 @@ def test_gates_between_wide_convolutions(gate):
     assert rewritten(nn.Sequential(units[0], gate(64), units[1], nn.AvgPool2d(2)), (64, 25, 27))["Gather"] == 4
 
 
+@pytest.mark.parametrize(
+    "between",
+    [
+        blocks.SqueezeExcitation(56),
+        blocks.CoordinateAttention(56),
+        nn.AvgPool2d(2),
+        nn.AvgPool2d((3, 2)),
+        nn.AvgPool2d(2, 1),
+        nn.AvgPool2d(2, padding=1),
+        Applied(strips),
+        Applied(lambda x: x.mean(2, keepdim=True) * x + x.exp()),
+        Applied(lambda x, other: x + other(x), nn.Conv2d(56, 56, 3, padding=1)),
+    ],
+)
+@pytest.mark.parametrize("bins", [16, 15])
+def test_a_map_in_several_bands(between, bins):
+    first, second = (blocks.ConvolutionUnit(56, 56, 3) for _ in range(2))
+    assert rewritten(nn.Sequential(first, between, second), (56, bins, 401))["Gather"] >= 6  # two for each band
+
+
 def test_kernels_that_are_chosen_by_bin_are_blended():
     kinds = rewritten(blocks.FrequencyDynamicConv(5, 6, temperature=0.2), (5, 7, 9))
     assert (kinds["Conv"], kinds["Mul"]) == (2, 0)  # those that choose

@@ -1,17 +1,31 @@
-"""Keep a map's channels last once they are, since moving them back and forth costs more than most operators."""
+"""Keep a map's channels last once they are, since moving them back and forth costs more than most operators.
+
+A large map comes as bands of bins, which stay apart for as long as they can, since a band fits the cache.
+"""
 
 import numpy as np
 
 from asczoo.graphs.graph import Node
-from asczoo.graphs.rewrites.rules import TO_FIRST, TO_LAST, Rewriter
+from asczoo.graphs.rewrites.rules import TO_FIRST, TO_LAST, Band, Rewriter
 
 
 def stay_last(rewriter: Rewriter, node: Node) -> str | None:
     """Run an operator before its map's channels are moved back, and move those of its result."""
     maps = [value for value in node.inputs if rewriter.map_shape(value)]
-    if not any(_as_last(rewriter, value) for value in maps) or not (result := _work(rewriter, node, maps)):
+    source = next((value for value in maps if _as_last(rewriter, value)), None)
+    if source is None:
         return None
-    return rewriter.add("Transpose", result, perm=TO_FIRST)
+    bands, result = rewriter.bands(source), rewriter.map_shape(node.outputs[0])
+    whole = [Band(str(_as_last(rewriter, source)), 0, rewriter.map_shape(source)[2])]
+    if node.kind in ("Relu", "Add", "Mul") and len(maps) == len(node.inputs):
+        if not bands or bands[-1].stop != result[2]:
+            return rewriter.join([Band(rewriter.add(node.kind, *(_moved(rewriter, x) for x in maps)), 0, result[2])])
+        parts = zip(bands, *(_cut(rewriter, value, bands) for value in maps), strict=True)
+        return rewriter.join([band._replace(value=rewriter.add(node.kind, *values)) for band, *values in parts])
+    if node.kind == "AveragePool":
+        return _pool(rewriter, node, bands)
+    axes = [2, 3] if node.kind == "GlobalAveragePool" else rewriter.mean_axes(node)
+    return _mean(rewriter, bands or whole, axes, rewriter.map_shape(source)) if axes and axes[0] >= 2 else None
 
 
 def _as_last(rewriter: Rewriter, value: str | np.ndarray) -> str | None:
@@ -19,15 +33,51 @@ def _as_last(rewriter: Rewriter, value: str | np.ndarray) -> str | None:
     return str(producer.inputs[0]) if producer and producer.attributes.get("perm") == TO_FIRST else None
 
 
-def _work(rewriter: Rewriter, node: Node, maps: list[str | np.ndarray]) -> str | None:
-    """The node's result with the channels last, if it is an operator that is fast so."""
-    if node.kind in ("Relu", "Add", "Mul") and len(maps) == len(node.inputs):
-        moved = [_as_last(rewriter, value) or rewriter.add("Transpose", value, perm=TO_LAST) for value in maps]
-        return rewriter.add(node.kind, *moved)
-    x, (_, channels, bins, frames) = _as_last(rewriter, maps[0]), rewriter.map_shape(maps[0])
-    if not (axes := [2, 3] if node.kind == "GlobalAveragePool" else rewriter.mean_axes(node)) or axes[0] < 2:
+def _moved(rewriter: Rewriter, value: str | np.ndarray) -> str:
+    if moved := _as_last(rewriter, value):
+        return moved
+    add, (_, channels, bins, frames) = rewriter.add, rewriter.map_shape(value)
+    if min(bins, frames) > 1:
+        return add("Transpose", value, perm=TO_LAST)
+    return add("Reshape", _turned(rewriter, value, channels), [0, bins, frames, channels])
+
+
+def _turned(rewriter: Rewriter, strip: str | np.ndarray, rows: int) -> str:
+    """A strip's matrix, transposed. With four axes, the runtime can take ten times as long."""
+    return rewriter.add("Transpose", rewriter.add("Reshape", strip, [0, rows, -1]), perm=[0, 2, 1])
+
+
+def _cut(rewriter: Rewriter, value: str | np.ndarray, like: list[Band]) -> list[str]:
+    """The part of a map or strip that goes with each band, with the channels last."""
+    own = rewriter.bands(value)
+    if [band.stop for band in own] == [band.stop for band in like]:
+        return [band.value for band in own]
+    moved = _moved(rewriter, value)
+    if rewriter.map_shape(value)[2] == 1:
+        return [moved] * len(like)
+    return [rewriter.add("Slice", moved, [band.start], [band.stop], [1]) for band in like]
+
+
+def _pool(rewriter: Rewriter, node: Node, bands: list[Band]) -> str | None:
+    """A pool of each band, if none of its windows lies in two."""
+    add, height = rewriter.add, node.attributes["kernel_shape"][0]
+    overlaps = node.attributes["strides"][0] != height or any(node.attributes.get("pads", ()))
+    if not bands or overlaps or any(band.stop % height for band in bands):
         return None
-    count = (bins if 2 in axes else 1) * (frames if 3 in axes else 1)
-    rows = rewriter.add("Reshape", x, [0, bins, count, -1] if axes == [3] else [0, 1, count, -1])
-    mean = rewriter.add("MatMul", np.full((1, count), 1 / count, np.float32), rows)
-    return rewriter.add("Reshape", mean, [0, *rewriter.map_shape(node.outputs[0])[2:], channels])
+    pooled = []
+    for value, start, stop in bands:
+        x = add(node.kind, add("Transpose", value, perm=TO_FIRST), **node.attributes)
+        pooled.append(Band(add("Transpose", x, perm=TO_LAST), start // height, stop // height))
+    return rewriter.join(pooled)
+
+
+def _mean(rewriter: Rewriter, bands: list[Band], axes: list[int], shape: tuple[int, ...]) -> str:
+    """A mean over the bins, the frames or both, as a matrix product for each band."""
+    add, (_, channels, _, frames), means = rewriter.add, shape, []
+    for value, start, stop in bands:
+        count = (stop - start if 2 in axes else 1) * (frames if 3 in axes else 1)
+        rows = add("Reshape", value, [0, stop - start if axes == [3] else 1, count, -1])
+        means.append(add("MatMul", np.full((1, count), 1 / np.prod(np.take(shape, axes)), np.float32), rows))
+    mean = add("Sum", *means) if 2 in axes else add("Concat", *means, axis=1)
+    sizes = [1 if axis in axes else shape[axis] for axis in (2, 3)]
+    return add("Reshape", _turned(rewriter, mean, max(sizes)), [0, channels, *sizes])

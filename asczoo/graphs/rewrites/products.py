@@ -4,7 +4,7 @@ import numpy as np
 
 from asczoo.graphs.graph import Node
 from asczoo.graphs.rewrites.convolutions import Convolution
-from asczoo.graphs.rewrites.rules import TO_FIRST, TO_LAST, Rewriter
+from asczoo.graphs.rewrites.rules import TO_FIRST, TO_LAST, Band, Rewriter
 
 _KERNEL, _TILE, _PATCH = 3, 4, 6
 # Where Winograd's polynomials are evaluated, beside infinity. These round less than the usual 0, ±1, ±2.
@@ -31,21 +31,25 @@ def winograd(rewriter: Rewriter, node: Node) -> str | None:
 
     add, rows, patches = rewriter.add, _rows(rewriter, convolution), _patches(bins, frames, _TILE)
     of_patches = np.linalg.inv(_powers(_PATCH).astype(float)).T.astype(np.float32)
-    of_kernels, of_products = (np.kron(each, each) for each in (_powers(_KERNEL), _powers(_TILE).T))
+    of_kernels, of_products = np.kron(_powers(_KERNEL), _powers(_KERNEL)), _powers(_TILE).T
     kernels = of_kernels @ convolution.weight.transpose(2, 3, 1, 0).reshape(_KERNEL**2, -1)
-    shared_kernels, bands = add("Identity", kernels.reshape(-1, inputs, outputs)), []
+    shared_kernels = add("Identity", kernels.reshape(-1, inputs, outputs))
+    biases = add("Identity", np.tile(convolution.bias, (frames, 1)))  # a sum is faster over long rows
+    bands: list[Band] = []
     count = np.clip(round(patches[..., 0, 0].size / _TILES_AT_ONCE), 1, len(patches))
     for band in np.array_split(patches, count):
         x = add("Gather", rows, band.reshape(-1, _PATCH**2).T, axis=1)
         x = add("MatMul", of_patches, add("Reshape", x, [0, _PATCH, -1]))
         x = add("MatMul", of_patches, add("Reshape", x, [0, _PATCH, _PATCH, -1]))
         x = add("MatMul", add("Reshape", x, [0, _PATCH**2, -1, inputs]), shared_kernels)
-        x = add("MatMul", of_products, add("Reshape", x, [0, _PATCH**2, -1]))
+        x = add("MatMul", of_products, add("Reshape", x, [0, _PATCH, -1]))
+        x = add("MatMul", of_products, add("Reshape", x, [0, _TILE, _PATCH, -1]))
         places = band[..., 1:-1, 1:-1].reshape(-1, _TILE**2).T.ravel()
         order = np.argsort(places)[: np.count_nonzero(places < bins * frames)].reshape(-1, frames)
         x = add("Gather", add("Reshape", x, [0, -1, outputs]), order, axis=1)
-        bands.append(add("Add", x, convolution.bias))
-    return add("Transpose", add("Concat", *bands, axis=1), perm=TO_FIRST)
+        start = bands[-1].stop if bands else 0
+        bands.append(Band(add("Add", x, biases), start, start + len(order)))
+    return rewriter.join(bands)
 
 
 def blend_kernels(rewriter: Rewriter, node: Node) -> str | None:
@@ -79,8 +83,11 @@ def _terms(rewriter: Rewriter, node: Node) -> list[Node]:
 
 def _rows(rewriter: Rewriter, convolution: Convolution) -> str:
     """Its input as (batch, bins·frames + 1, channels), where the last row is zeros."""
-    moved = rewriter.add("Transpose", convolution.source, perm=TO_LAST)
-    return rewriter.add("Pad", rewriter.add("Reshape", moved, [0, -1, convolution.weight.shape[1]]), [0, 1], None, [1])
+    add, bands = rewriter.add, [band.value for band in rewriter.bands(convolution.source)]
+    parts = bands or [add("Transpose", convolution.source, perm=TO_LAST)]
+    *others, last = (add("Reshape", part, [0, -1, convolution.weight.shape[1]]) for part in parts)
+    last = add("Pad", last, [0, 1], None, [1])
+    return add("Concat", *others, last, axis=1) if others else last
 
 
 def _patches(bins: int, frames: int, tile: int) -> np.ndarray:

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,6 +12,14 @@ from asczoo.graphs.graph import Graph, Node
 TO_LAST, TO_FIRST = [0, 2, 3, 1], [0, 3, 1, 2]
 
 
+class Band(NamedTuple):
+    """The bins from `start` up to `stop` of a map, as the `value` (batch, bins, frames, channels)."""
+
+    value: str
+    start: int
+    stop: int
+
+
 class Rewriter:
     """A graph that is being rebuilt, operator by operator."""
 
@@ -18,6 +27,7 @@ class Rewriter:
         self.add, self._shapes = graph.add, graph.shapes
         self._readers = Counter(value for node in graph.nodes for value in node.inputs if isinstance(value, str))
         self.producers: dict[str, Node] = {}
+        self._bands: dict[str, list[Band]] = {}
 
     def feeder(self, node: Node | None, kind: str, place: int = 0) -> Node | None:
         """The operator that gives `node` its input at `place`, if it is of this kind and nothing else reads that."""
@@ -30,6 +40,20 @@ class Rewriter:
         shape = self._shapes.get(value, ()) if isinstance(value, str) else ()
         return shape if len(shape) == 4 else ()
 
+    def join(self, bands: list[Band]) -> str:
+        """Bands as one map with the channels first. If all that reads it takes the bands, it is never computed."""
+        if len(bands) == 1:
+            return self.add("Transpose", bands[0].value, perm=TO_FIRST)
+        joined = self.add("Concat", *(band.value for band in bands), axis=1)
+        self._bands[joined] = bands
+        return self.add("Transpose", joined, perm=TO_FIRST)
+
+    def bands(self, value: str | np.ndarray) -> list[Band]:
+        """Those of a map from `join`, if it has several."""
+        producer = self.producers.get(value) if isinstance(value, str) else None
+        is_joined = producer and producer.attributes.get("perm") == TO_FIRST
+        return self._bands.get(str(producer.inputs[0]), []) if producer and is_joined else []
+
     def mean_axes(self, node: Node) -> list[int]:
         """The axes of a mean that takes a map to a map, or none for any other operator."""
         is_mean = node.kind == "ReduceMean" and self.map_shape(node.inputs[0]) and node.attributes["keepdims"]
@@ -40,12 +64,12 @@ class Rewriter:
 Rule = Callable[[Rewriter, Node], str | None]
 
 
-def apply_rule(graph: Graph, rule: Rule) -> None:
-    """Offer each operator to the rule, then drop those whose results nothing reads any more."""
+def apply_rules(graph: Graph, *rules: Rule) -> None:
+    """Offer each operator to the rules until one takes it, then drop those whose results nothing reads any more."""
     rewriter = Rewriter(graph)
     nodes, graph.nodes = graph.nodes, []
     for node in nodes:
-        if rule(rewriter, node):
+        if any(rule(rewriter, node) for rule in rules):
             graph.nodes[-1].outputs = node.outputs
         else:
             graph.nodes.append(node)
