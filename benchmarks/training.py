@@ -89,7 +89,10 @@ def main() -> None:
     contenders = {"baseline": baseline, "fit": ours}
     if options.device != "cpu":
         contenders["fit, in bf16"] = partial(ours, precision="bf16")
-        contenders["fit, without its accelerations"] = partial(ours, resident_audio=False, cuda_graph=False)
+        contenders["fit, in bf16 and compiled"] = partial(ours, precision="bf16", compile=True, cuda_graph=True)
+        contenders["fit, without resident audio or a CUDA graph"] = partial(
+            ours, resident_audio=False, cuda_graph=False
+        )
     rows, rates = [], []
     with tempfile.TemporaryDirectory() as folder:
         os.environ["ASCZOO_CACHE"] = f"{folder}/cache"

@@ -94,12 +94,13 @@ class Prediction:
 
 
 class Tally:
-    """One recording on its way through a model: `windower` cuts it, `add` takes the scores and `finish` pools them."""
+    """One recording on its way through a model: `cut` makes windows, `add` takes their scores, `finish` pools them."""
 
     def __init__(self, model: AudioModel) -> None:
         self.model, self.labels = model, list(model.labels)
         hop = _DETECTION_HOP if model.task == "detection" else 1
-        self.windower = Windower(model.clip_samples, round(hop * model.clip_samples))
+        self._windower = Windower(model.clip_samples, round(hop * model.clip_samples))
+        self._waiting_levels: dict[int, float] = {}
         self._starts: list[int] = []
         self._levels: list[float] = []
         self._scores: list[np.ndarray] = []
@@ -110,13 +111,20 @@ class Tally:
         """How many were added."""
         return len(self._starts)
 
+    def cut(self, chunk: Samples | None) -> Windows:
+        """The windows that a chunk completes. None ends the recording."""
+        windows = self._windower.flush() if chunk is None else self._windower.push(chunk)
+        # Measured now, while they are in the cache.
+        self._waiting_levels.update(zip(windows.starts, map(_deviation, windows.samples), strict=True))
+        return windows
+
     def add(self, windows: Windows, clip_scores: Samples, frame_scores: Samples | None) -> None:
         """Take the next windows' `clip_scores` (windows, classes) and `frame_scores` (windows, frames, classes)."""
         if self.model.labels != self.labels:
             raise ModelError("the model's labels changed in the middle of a recording")
         if not math.isfinite(clip_scores.sum()):
             raise ModelError("the model gives NaN scores: its weights are broken, or overflow at their precision")
-        levels = [_deviation(window) for window in windows.samples]
+        levels = [self._waiting_levels.pop(start) for start in windows.starts]
         self._starts += windows.starts
         self._levels += levels
         if min(levels) < SILENCE:
@@ -167,7 +175,7 @@ class Tally:
 
     def _spans(self, starts: list[int]) -> np.ndarray:
         """The start and the end of each window in samples, (windows, 2)."""
-        return np.array([(start, min(start + self.windower.size, self.windower.length)) for start in starts])
+        return np.array([(start, min(start + self._windower.size, self._windower.length)) for start in starts])
 
 
 def _segments(labels: list[str], times: np.ndarray, scores: np.ndarray, silent: np.ndarray) -> list[Segment]:

@@ -7,7 +7,7 @@ from typing import overload
 import numpy as np
 import torch
 
-from asczoo.audio import AudioSource, Samples, Windows, check_sample_rate, open_resampler, stream_audio, to_mono
+from asczoo.audio import AudioSource, Samples, check_sample_rate, open_resampler, stream_audio, to_mono
 from asczoo.audio.arrays import as_chunk
 from asczoo.errors import AudioError, ModelError
 from asczoo.inference.engine import Engine
@@ -109,7 +109,7 @@ class Stream:
         if not len(frames):
             return []
         samples, self._channels = to_mono(frames, "stream"), frames.shape[1]
-        return self._add(self._tally.windower.push(self._resampler.resample_chunk(samples)))
+        return self._add(self._resampler.resample_chunk(samples))
 
     def so_far(self) -> Prediction | None:
         """The prediction, with a detector's events, up to the last whole window. None before the first."""
@@ -118,16 +118,16 @@ class Stream:
     def finish(self) -> Prediction:
         """End the stream, and return what `predict` gives for all of its audio."""
         if not self._finished:
-            self._finished, windower = True, self._tally.windower
-            self._add(windower.push(self._resampler.resample_chunk(np.zeros(0, np.float32), last=True)))
-            self._add(windower.flush())
+            self._finished = True
+            self._add(self._resampler.resample_chunk(np.zeros(0, np.float32), last=True))
+            self._add(None)
         if not self._tally.windows:
             raise AudioError("stream: is empty, it holds no samples")
         return self._tally.finish()
 
-    def _add(self, windows: Windows) -> list[Segment]:
+    def _add(self, chunk: Samples | None) -> list[Segment]:
         segments = []
-        for part in in_batches(windows, self._batch, self._batch):
+        for part in in_batches(self._tally.cut(chunk), self._batch, self._batch):
             self._tally.add(part, *self._score(part.samples))
             segments += self._tally.latest()
         return segments

@@ -128,8 +128,7 @@ def _batches(model: AudioModel, streams: Iterable[Iterable[Samples]]) -> Iterato
         tally = Tally(model)
         try:
             for chunk in itertools.chain(chunks, [None]):
-                windows = tally.windower.flush() if chunk is None else tally.windower.push(chunk)
-                for part in in_batches(windows, size, room or size):
+                for part in in_batches(tally.cut(chunk), size, room or size):
                     if not room:  # a full batch waits until here, to take along the recordings that end with it
                         yield _Batch(parts, ended)
                         parts, ended, room = [], [], size

@@ -26,7 +26,7 @@ def test_finetune_then_evaluate(run_command, tmp_path):
     assert status == 0
     assert all(word in text for word in ("95% interval", "By class", *LABELS, str(model / "report")))
 
-    status, text, _ = run_command("evaluate", model, held_out, "--json", "-o", tmp_path / "scores")
+    status, text, _ = run_command("evaluate", model, held_out, "--json", "--device", "cpu", "-o", tmp_path / "scores")
     assert json.loads(text)["log_loss"] == pytest.approx(asczoo.evaluate(asczoo.load(model), held_out).log_loss)
     assert "--overwrite" in run_command("evaluate", model, held_out, "-o", tmp_path / "scores")[2]
 

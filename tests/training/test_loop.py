@@ -133,7 +133,7 @@ def test_two_processes_under_torchrun_learn_one_model(tmp_path):
     launch += ["--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
     environment = {
         **os.environ,
-        "PYTHONPATH": str(ROOT),
+        "PYTHONPATH": os.pathsep.join([str(ROOT), *sys.path]),
         "GLOO_SOCKET_IFNAME": "lo" if sys.platform == "linux" else "lo0",
     }
     subprocess.run([*launch, tmp_path / "train.py", tmp_path], env=environment, check=True, timeout=200)
