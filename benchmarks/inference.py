@@ -5,6 +5,7 @@ Runtime. Weights are random, which does not change the time. Needs Linux, for it
 """
 
 import argparse
+import itertools
 import os
 import subprocess
 import sys
@@ -53,7 +54,8 @@ def ratio(theirs, ours, target):
     )
 
 
-def one_clip(name):
+def clip_contenders(name):
+    """The clip's seconds, and a call each of the baseline, the expert, `predict` and `Predictor`."""
     model = asczoo.create(name).eval()
     frontend, session = torchaudio_frontend(model), open_session(network_onnx(model).SerializeToString())
     predictor, samples = asczoo.Predictor(model), noise(model.clip_samples)
@@ -67,29 +69,32 @@ def one_clip(name):
     def expert():
         return torch.from_numpy(session.run(None, {"spectrogram": frontend(waveform).numpy()})[0]).softmax(1)
 
-    contenders = [
-        baseline,
-        expert,
-        *(partial(call, samples, model.sample_rate) for call in (partial(asczoo.predict, model), predictor)),
-    ]
-    # Each runs many times in a row, as in a program that scores clip after clip. The first is on the others' caches.
-    repeats, rounds = (25, 10) if model.clip_seconds < 2 else (2, 6)
-    runs = np.reshape(best_times([call for call in contenders for _ in range(repeats)], rounds), (4, -1))
+    ours = (partial(call, samples, model.sample_rate) for call in (partial(asczoo.predict, model), predictor))
+    return model.clip_seconds, [baseline, expert, *ours]
+
+
+def clip_row(name, seconds, contenders, runs):
     times, first = runs.min(1), runs[:, 0]
     error = np.abs(contenders[2]().window_scores - contenders[3]().window_scores).max()
-    targets = (4, 2) if name == "cp_mobile" else (4, 1.5) if model.clip_seconds < 2 else (2, None)
+    targets = (4, 2) if name == "cp_mobile" else (4, 1.5) if seconds < 2 else (2, None)
     ratios = [ratio(theirs, times[3], target) for theirs, target in zip(times, targets, strict=False)]
     milliseconds = (f"{1e3 * time:.2f}" for time in times)
-    return [name, f"{model.clip_seconds:g}", *milliseconds, *ratios, ratio(first[0], first[3], None), f"{error:.0e}"]
+    return [name, f"{seconds:g}", *milliseconds, *ratios, ratio(first[0], first[3], None), f"{error:.0e}"]
 
 
 def clips(options, folder):
     """One clip to scores on one thread, in ms"""
     torch.set_num_threads(1)
     names = options.models or (asczoo.list_models() if options.full else QUICK_MODELS)
+    models = {name: clip_contenders(name) for name in names}
+    # Each runs many times in a row, as in a program that scores clip after clip. The first is on the others' caches.
+    calls = [[call for call in calls for _ in range(25 if seconds < 2 else 2)] for seconds, calls in models.values()]
+    # A round goes over every model, so that a busy spell of the machine does not fall on one of them alone.
+    times = iter(best_times(list(itertools.chain(*calls)), 12))
+    runs = [np.fromiter(times, float, len(own)).reshape(4, -1) for own in calls]
     header = ["model", "seconds", "baseline", "expert", "predict", "Predictor", "against the baseline"]
     header += ["against the expert", "first call, against the baseline's", "difference from predict"]
-    print_table(header, [one_clip(name) for name in names])
+    print_table(header, [clip_row(name, *models[name], own) for name, own in zip(names, runs, strict=True)])
 
 
 class Seconds(torch.utils.data.Dataset):
@@ -138,7 +143,7 @@ def files(options, folder):
     }
     rows, cores = [], os.sched_getaffinity(0)
     os.sched_setaffinity(0, sorted(cores)[:2])
-    for name in options.models or ["cp_mobile"]:
+    for name in options.models or ["cp_mobile", *["fused_mobile"] * (options.full and options.device == "cpu")]:
         model = asczoo.create(name, clip_seconds=1.0).eval().to(options.device)
         asczoo.Predictor(model)(paths[0])  # imports are under "start"; converting is timed here
         trial = [(path, 0) for path in paths[:192]]

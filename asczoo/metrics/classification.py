@@ -65,7 +65,7 @@ def classification_scores(
     """Score `probabilities` (clips, classes), whose columns follow `labels`, against each clip's true label.
 
     Args:
-        devices: Each clip's recording device, for the scores by device.
+        devices: Each clip's recording device, for the scores by device. Letter case does not tell two apart.
         groups: Each clip's group. Clips of a group tend to be right or wrong together, which widens the interval.
     """
     scores = np.asarray(probabilities, np.float64)
@@ -83,7 +83,8 @@ def classification_scores(
         return {name: Part(int(m.sum()), float(right[m].mean()), float(losses[m].mean())) for name, m in chosen.items()}
 
     by_class = parts({label: targets == index for index, label in enumerate(labels)})
-    recorders = np.array([device or "" for device in ([None] * len(truth) if devices is None else devices)])
+    spelled = [device or "" for device in ([None] * len(truth) if devices is None else devices)]
+    recorders = np.array([device.casefold() for device in spelled])
     names = sorted(set(recorders.tolist()) - {""})
     # Somebody's own devices may be called "a" and "b", so it takes real and simulated ones to recognise TAU.
     is_tau = {"a", "s1"} <= set(names) <= {name for group in TAU_DEVICE_GROUPS.values() for name in group}
@@ -97,7 +98,7 @@ def classification_scores(
         clips=len(truth),
         labels=list(labels),
         by_class=by_class,
-        by_device=parts({name: recorders == name for name in names}),
+        by_device=parts({spelled[np.argmax(recorders == name)]: recorders == name for name in names}),
         by_device_group=parts({key: np.isin(recorders, group) for key, group in TAU_DEVICE_GROUPS.items() if is_tau}),
         confusion=confusion,
     )

@@ -19,6 +19,12 @@ def test_a_worked_example():
     assert groups == {"real": (2, 1), "seen": (1, 1), "unseen": (1, 0)}
 
 
+def test_a_device_in_two_letter_cases_is_one():
+    scores = classification_scores(np.eye(3), list("xyy"), list("xyz"), devices=["Phone", "tablet", "phone"])
+    found = {name: (part.clips, part.accuracy) for name, part in scores.by_device.items()}
+    assert found == {"Phone": (2, 0.5), "tablet": (1, 1)}
+
+
 def test_other_devices_are_not_taken_for_taus():
     scores = classification_scores(np.eye(2), ["x", "y"], ["x", "y"], devices=["a", None])
     assert (list(scores.by_device), scores.by_device_group) == (["a"], {})
