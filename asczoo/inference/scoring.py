@@ -90,7 +90,9 @@ def try_streams(
 ) -> Iterator[Prediction | AudioError]:
     """Yield each stream's prediction, or the error that ended it. Batches run across recordings, `threads` at once."""
     batches = _batches(model, streams)
-    scored = ((batch, batch.score(score)) for batch in batches) if threads == 1 else _in_pool(score, batches, threads)
+    scored: Iterator[tuple[_Batch, Scores]] = ((batch, batch.score(score)) for batch in batches)
+    if threads > 1:
+        scored = _in_pool(score, batches, threads, helping=model.device.type == "cpu")
     for batch, (clip_scores, frame_scores) in scored:
         start = 0
         for tally, windows in batch.parts:
@@ -141,15 +143,23 @@ def _batches(model: AudioModel, streams: Iterable[Iterable[Samples]]) -> Iterato
     yield _Batch(parts, ended)
 
 
-def _in_pool(score: Scorer, batches: Iterator[_Batch], threads: int) -> Iterator[tuple[_Batch, Scores]]:
-    """Score in other threads while this one decodes, but never far ahead, so that memory stays flat."""
+def _in_pool(score: Scorer, batches: Iterator[_Batch], threads: int, helping: bool) -> Iterator[tuple[_Batch, Scores]]:
+    """Score in other threads while this one decodes, but never far ahead, so that memory stays flat.
+
+    If it is `helping`, this thread is one of `threads`, and scores when the others are behind. One more thread than
+    there are cores would be put to sleep while it holds the interpreter's lock.
+    """
     running: deque[tuple[_Batch, Future[Scores]]] = deque()
     last = next(batches)
-    with ThreadPoolExecutor(threads, "asczoo") as pool:
+    with ThreadPoolExecutor(threads - helping, "asczoo") as pool:
         for batch in batches:
-            running.append((last, pool.submit(last.score, score)))
+            if helping and sum(not future.done() for _, future in running) >= 2 * threads - 1:
+                running.append((last, Future()))
+                running[-1][1].set_result(last.score(score))
+            else:
+                running.append((last, pool.submit(last.score, score)))
             last = batch
-            if len(running) > 2 * threads:
+            if len(running) > (2 + helping) * threads:
                 done, future = running.popleft()
                 yield done, future.result()
         last_scores = last.score(score)  # here, so that a short recording starts no thread
