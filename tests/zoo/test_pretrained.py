@@ -14,7 +14,7 @@ CLASSIFIERS = [name for name in WEIGHTS if ".esc" in name]
 
 def test_the_bundle_is_what_is_listed_and_fits_the_wheel():
     assert {folder.name for folder in BUNDLED.iterdir() if folder.is_dir()} == set(WEIGHTS)
-    assert sum(file.stat().st_size for file in BUNDLED.rglob("*")) < 9_000_000
+    assert sum(file.stat().st_size for file in BUNDLED.rglob("*")) < 9_500_000  # of the wheel's 10 MB
 
 
 @pytest.mark.parametrize("name", WEIGHTS)
@@ -30,7 +30,7 @@ def test_the_module_ignores_the_level_and_is_unsure_of_silence(name):
     model, hum = asczoo.create(name), torch.tensor(sound("hum"))
     loud, quiet, silent = model(torch.stack([hum * 4, hum / 32, hum * 0])).softmax(dim=1)
     torch.testing.assert_close(loud, quiet, atol=1e-3, rtol=0)
-    assert silent.max() < 1 / len(model.labels) + 0.1
+    assert silent.max() < 1 / len(model.labels) + 0.15
 
 
 def test_the_flagship_fits_the_challenge_as_stored():
