@@ -1,7 +1,6 @@
 """Decode a local file, a piece at a time."""
 
 import itertools
-import os
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -67,7 +66,7 @@ def _plain_wav(path: Path, header: bytes) -> "soundfile.SoundFile | None":
 
         # It takes "-" for standard input, and refuses a name that ends in ".raw" or is not Unicode.
         with suppress(soundfile.LibsndfileError, TypeError, UnicodeError):
-            sound = soundfile.SoundFile(os.path.abspath(path))  # noqa: PTH100 (speed)
+            sound = soundfile.SoundFile(path.absolute())
             if sound.frames and (big_endian or sound.subtype.startswith(("PCM", "FLOAT", "DOUBLE"))):
                 return sound
             sound.close()

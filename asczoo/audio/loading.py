@@ -25,7 +25,10 @@ _END = np.zeros(0, np.float32)
 def stream_audio(
     source: AudioSource, target_rate: int, sample_rate: int | None = None, resampler: str = "soxr"
 ) -> Iterator[Samples]:
-    """Yield a recording as mono float32 chunks at `target_rate`, in constant memory. Arguments as for `load_audio`."""
+    """Yield a recording as mono float32 chunks at `target_rate`, in constant memory. Arguments as for `load_audio`.
+
+    The chunks of an array that needs no conversion are views of it.
+    """
     pieces: Iterator[tuple[np.ndarray, int]]
     if isinstance(source, str | os.PathLike):
         name, pieces = os.fspath(source), decode_file(Path(source))

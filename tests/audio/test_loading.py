@@ -65,6 +65,15 @@ def test_a_name_is_only_a_name(tmp_path, monkeypatch, name):
     assert len(load_audio(name, 16_000)) == 16_000
 
 
+@pytest.mark.skipif(os.name != "posix", reason="needs symbolic links")
+def test_a_path_back_out_of_a_linked_folder_is_the_file_that_the_system_opens(tmp_path):
+    write_audio(tmp_path / "a.wav", tone(16_000, 1))
+    write_audio(tmp_path / "disk" / "a.wav", tone(16_000, 2))
+    (tmp_path / "disk" / "takes").mkdir()
+    (tmp_path / "link").symlink_to(tmp_path / "disk" / "takes")
+    assert len(load_audio(tmp_path / "link" / ".." / "a.wav", 16_000)) == 32_000
+
+
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
 def test_a_forked_worker_can_collect_what_decoding_left_behind(tmp_path):
