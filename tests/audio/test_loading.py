@@ -153,8 +153,9 @@ def test_a_wav_file_reads_the_same_with_a_wrong_size_in_its_header(tmp_path, sub
     np.testing.assert_allclose(load_audio(path, 16_000), whole, atol=1e-7)
 
 
-def test_a_tag_that_is_not_utf8_does_no_harm(tmp_path):
-    path = tmp_path / "a.wav"
+@pytest.mark.parametrize("suffix", [".wav", ".flac"])  # one for each decoder
+def test_a_tag_that_is_not_utf8_does_no_harm(tmp_path, suffix):
+    path = tmp_path / f"a{suffix}"
     with soundfile.SoundFile(path, "w", 16_000, 1) as file:
         file.title = "caf? noise"
         file.write(tone(16_000))
