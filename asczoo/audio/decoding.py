@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, BinaryIO
 
 import numpy as np
 
@@ -35,22 +35,12 @@ _MAX_BAD_PACKETS = 4
 
 def decode_file(path: Path) -> Iterator[tuple[np.ndarray, int]]:
     """Yield pieces (samples, channels) of the first audio stream, each with its sample rate."""
-    import av
-
-    # Before PyAV 19, which needs Python 3.12 and has no such argument, a tag that is not UTF-8 is an error without it.
-    any_tags: dict[str, Any] = {"metadata_errors": "ignore"} if int(av.__version__.partition(".")[0]) < 19 else {}
     try:
-        # An open file, because the decoder would take a name such as "a:b.wav" for a URL.
         with path.open("rb") as file:
-            if not file.peek(1):
+            if not (header := file.peek(8)):
                 raise AudioError(f"{path}: the file is empty")
-            if (sound := _plain_wav(path, file.peek(8))) is not None:
-                yield from _blocks(sound, str(path))
-                return
-            with av.open(file, "r", container_options=_OPEN_OPTIONS, **any_tags) as container:
-                yield from _pieces(_frames(container, path), str(path))
-    except av.FFmpegError as error:
-        raise AudioError(f"{path}: cannot be decoded; it is not audio, or it is damaged or cut short") from error
+            sound = _plain_wav(path, header)
+            yield from _any_format(file, path) if sound is None else _blocks(sound, str(path))
     except OSError as error:
         raise AudioError(f"{path}: {(error.strerror or str(error)).lower()}") from error
 
@@ -84,6 +74,19 @@ def _blocks(sound: "soundfile.SoundFile", name: str) -> Iterator[tuple[np.ndarra
                 yield sound.read(_PIECE_SAMPLES, "float32", always_2d=True), rate
     except soundfile.LibsndfileError as error:
         raise AudioError(f"{name}: cannot be decoded; {error.error_string}") from error
+
+
+def _any_format(file: BinaryIO, path: Path) -> Iterator[tuple[np.ndarray, int]]:
+    """Decode with FFmpeg. It gets an open file, because it would take a name such as "a:b.wav" for a URL."""
+    import av
+
+    # Before PyAV 19, which needs Python 3.12 and has no such argument, a tag that is not UTF-8 is an error without it.
+    any_tags: dict[str, Any] = {"metadata_errors": "ignore"} if int(av.__version__.partition(".")[0]) < 19 else {}
+    try:
+        with av.open(file, "r", container_options=_OPEN_OPTIONS, **any_tags) as container:
+            yield from _pieces(_frames(container, path), str(path))
+    except av.FFmpegError as error:
+        raise AudioError(f"{path}: cannot be decoded; it is not audio, or it is damaged or cut short") from error
 
 
 def _frames(container: "av.container.InputContainer", path: Path) -> Iterator["av.AudioFrame"]:

@@ -100,7 +100,6 @@ class Tally:
         self.model, self.labels = model, list(model.labels)
         hop = _DETECTION_HOP if model.task == "detection" else 1
         self._windower = Windower(model.clip_samples, round(hop * model.clip_samples))
-        self._waiting_levels: dict[int, float] = {}
         self._starts: list[int] = []
         self._levels: list[float] = []
         self._scores: list[np.ndarray] = []
@@ -113,10 +112,7 @@ class Tally:
 
     def cut(self, chunk: Samples | None) -> Windows:
         """The windows that a chunk completes. None ends the recording."""
-        windows = self._windower.flush() if chunk is None else self._windower.push(chunk)
-        # Measured now, while they are in the cache.
-        self._waiting_levels.update(zip(windows.starts, map(_deviation, windows.samples), strict=True))
-        return windows
+        return self._windower.flush() if chunk is None else self._windower.push(chunk)
 
     def add(self, windows: Windows, clip_scores: Samples, frame_scores: Samples | None) -> None:
         """Take the next windows' `clip_scores` (windows, classes) and `frame_scores` (windows, frames, classes)."""
@@ -124,7 +120,7 @@ class Tally:
             raise ModelError("the model's labels changed in the middle of a recording")
         if not math.isfinite(clip_scores.sum()):
             raise ModelError("the model gives NaN scores: its weights are broken, or overflow at their precision")
-        levels = [self._waiting_levels.pop(start) for start in windows.starts]
+        levels = [_deviation(window) for window in windows.samples]
         self._starts += windows.starts
         self._levels += levels
         if min(levels) < SILENCE:

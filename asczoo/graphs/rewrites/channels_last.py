@@ -12,29 +12,24 @@ from asczoo.graphs.rewrites.rules import TO_FIRST, TO_LAST, Band, Rewriter
 def stay_last(rewriter: Rewriter, node: Node) -> str | None:
     """Run an operator before its map's channels are moved back, and move those of its result."""
     maps = [value for value in node.inputs if rewriter.map_shape(value)]
-    source = next((value for value in maps if _as_last(rewriter, value)), None)
+    source = next((value for value in maps if rewriter.as_last(value)), None)
     if source is None:
         return None
-    bands, result = rewriter.bands(source), rewriter.map_shape(node.outputs[0])
-    whole = [Band(str(_as_last(rewriter, source)), 0, rewriter.map_shape(source)[2])]
+    bands = rewriter.bands(source)
     if node.kind in ("Relu", "Add", "Mul") and len(maps) == len(node.inputs):
-        if not bands or bands[-1].stop != result[2]:
-            return rewriter.join([Band(rewriter.add(node.kind, *(_moved(rewriter, x) for x in maps)), 0, result[2])])
+        if not bands:
+            result = rewriter.add(node.kind, *(_moved(rewriter, value) for value in maps))
+            return rewriter.add("Transpose", result, perm=TO_FIRST)
         parts = zip(bands, *(_cut(rewriter, value, bands) for value in maps), strict=True)
         return rewriter.join([band._replace(value=rewriter.add(node.kind, *values)) for band, *values in parts])
     if node.kind == "AveragePool":
         return _pool(rewriter, node, bands)
     axes = [2, 3] if node.kind == "GlobalAveragePool" else rewriter.mean_axes(node)
-    return _mean(rewriter, bands or whole, axes, rewriter.map_shape(source)) if axes and axes[0] >= 2 else None
-
-
-def _as_last(rewriter: Rewriter, value: str | np.ndarray) -> str | None:
-    producer = rewriter.producers.get(value) if isinstance(value, str) else None
-    return str(producer.inputs[0]) if producer and producer.attributes.get("perm") == TO_FIRST else None
+    return _mean(rewriter, source, axes) if axes and axes[0] >= 2 else None
 
 
 def _moved(rewriter: Rewriter, value: str | np.ndarray) -> str:
-    if moved := _as_last(rewriter, value):
+    if moved := rewriter.as_last(value):
         return moved
     add, (_, channels, bins, frames) = rewriter.add, rewriter.map_shape(value)
     if min(bins, frames) > 1:
@@ -71,10 +66,11 @@ def _pool(rewriter: Rewriter, node: Node, bands: list[Band]) -> str | None:
     return rewriter.join(pooled)
 
 
-def _mean(rewriter: Rewriter, bands: list[Band], axes: list[int], shape: tuple[int, ...]) -> str:
+def _mean(rewriter: Rewriter, source: str | np.ndarray, axes: list[int]) -> str:
     """A mean over the bins, the frames or both, as a matrix product for each band."""
-    add, (_, channels, _, frames), means = rewriter.add, shape, []
-    for value, start, stop in bands:
+    add, shape, means = rewriter.add, rewriter.map_shape(source), []
+    _, channels, bins, frames = shape
+    for value, start, stop in rewriter.bands(source) or [Band(rewriter.as_last(source), 0, bins)]:
         count = (stop - start if 2 in axes else 1) * (frames if 3 in axes else 1)
         rows = add("Reshape", value, [0, stop - start if axes == [3] else 1, count, -1])
         means.append(add("MatMul", np.full((1, count), 1 / np.prod(np.take(shape, axes)), np.float32), rows))

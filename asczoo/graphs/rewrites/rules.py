@@ -48,11 +48,14 @@ class Rewriter:
         self._bands[joined] = bands
         return self.add("Transpose", joined, perm=TO_FIRST)
 
+    def as_last(self, value: str | np.ndarray) -> str:
+        """The same map with its channels last, if it was moved from there; otherwise an empty name."""
+        producer = self.producers.get(value) if isinstance(value, str) else None
+        return str(producer.inputs[0]) if producer and producer.attributes.get("perm") == TO_FIRST else ""
+
     def bands(self, value: str | np.ndarray) -> list[Band]:
         """Those of a map from `join`, if it has several."""
-        producer = self.producers.get(value) if isinstance(value, str) else None
-        is_joined = producer and producer.attributes.get("perm") == TO_FIRST
-        return self._bands.get(str(producer.inputs[0]), []) if producer and is_joined else []
+        return self._bands.get(self.as_last(value), [])
 
     def mean_axes(self, node: Node) -> list[int]:
         """The axes of a mean that takes a map to a map, or none for any other operator."""
