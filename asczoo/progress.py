@@ -1,5 +1,6 @@
 """The progress bar for all long-running work."""
 
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Protocol
@@ -12,7 +13,8 @@ class Advance(Protocol):
 @contextmanager
 def progress_bar(description: str, total: float | None, enabled: bool = True) -> Iterator[Advance]:
     """Yield `advance(amount=1, note="")`. The bar goes to stderr, and only to a terminal or a notebook."""
-    if not enabled:  # a single prediction takes less time than setting up a bar
+    # Importing the bar takes longer than a short prediction.
+    if not (enabled and ("IPython" in sys.modules or (sys.stderr and sys.stderr.isatty()))):
         yield lambda amount=1, note="": None
         return
     from rich.console import Console

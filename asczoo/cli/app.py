@@ -1,45 +1,45 @@
 """The commands, and how their errors reach the user."""
 
+import atexit
+import gc
+import importlib
 import sys
 import warnings
 
 import typer
 
-from asczoo.cli.audit import audit
-from asczoo.cli.detect import detect
-from asczoo.cli.embed import embed
-from asczoo.cli.evaluate import evaluate
-from asczoo.cli.export import export
-from asczoo.cli.finetune import finetune
-from asczoo.cli.list_models import list_models
-from asczoo.cli.listen import listen
 from asczoo.cli.output import print_error
-from asczoo.cli.predict import predict
-from asczoo.cli.prune import prune
-from asczoo.cli.push import push
-from asczoo.cli.train import train
 from asczoo.errors import AsczooError
 
-app = typer.Typer(
-    help="Tiny acoustic scene classifiers and sound event detectors.",
-    no_args_is_help=True,
-    add_completion=False,
-    pretty_exceptions_enable=False,
-    rich_markup_mode=None,
-)
-
-app.command("list")(list_models)
-for command in (predict, detect, listen, embed, audit, finetune, train, evaluate, prune, export, push):
-    app.command()(command)
+_COMMANDS = "list predict detect listen embed audit finetune train evaluate prune export push".split()  # noqa: SIM905
 
 
 def main(arguments: list[str] | None = None) -> None:
     """Run a command. An error that the user can fix ends in a short message on stderr and a non-zero status."""
+    if arguments is None:
+        arguments = sys.argv[1:]
+        atexit.register(gc.freeze)  # the last garbage collection would take a tenth of a short command's time
     try:
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_, **__: print_error(str(message), "warning")
-            status = app(arguments, prog_name="asczoo")
+            status = _app(arguments[0] if arguments else "")(arguments, prog_name="asczoo")
     except (AsczooError, OSError) as error:
         print_error(str(error))
         status = 1
     sys.exit(status)
+
+
+def _app(chosen: str) -> typer.Typer:
+    """Build the command line with only the `chosen` command, which is faster, or with all if there is no such one."""
+    app = typer.Typer(
+        help="Tiny acoustic scene classifiers and sound event detectors.",
+        callback=lambda: None,  # without a callback, a single command would not be called by its name
+        no_args_is_help=True,
+        add_completion=False,
+        pretty_exceptions_enable=False,
+        rich_markup_mode=None,
+    )
+    for name in [chosen] if chosen in _COMMANDS else _COMMANDS:
+        function = "list_models" if name == "list" else name
+        app.command(name)(getattr(importlib.import_module(f"asczoo.cli.{function}"), function))
+    return app

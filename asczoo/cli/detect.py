@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -24,6 +25,7 @@ from asczoo.cli.recordings import (
     recording_files,
     report_problems,
 )
+from asczoo.cli.workers import each_file
 from asczoo.errors import AudioError
 
 if TYPE_CHECKING:
@@ -58,9 +60,10 @@ def detect(
     labels = event_output.chosen_labels(runner, only)
     files = event_output.EventFiles(paths, tsv, audacity, raven, plot)
     files.check(place, overwrite, csv)
+    each = each_file(runner, partial(runner.detect_each, channel=channel, hop=hop), paths)
     outcomes = {
         path: one if isinstance(one, AudioError) else replace(one, events=[e for e in one.events if e.label in labels])
-        for path, one in zip(paths, runner.detect_each(paths, progress=True, channel=channel, hop=hop), strict=True)
+        for path, one in zip(paths, each, strict=True)
     }
     found = {path: outcome for path, outcome in outcomes.items() if not isinstance(outcome, AudioError)}
     if csv:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -20,6 +21,7 @@ from asczoo.cli.recordings import (
     recording_files,
     report_problems,
 )
+from asczoo.cli.workers import each_file
 from asczoo.errors import AudioError, DataError
 
 if TYPE_CHECKING:
@@ -59,7 +61,8 @@ def embed(
     # The system's folder for temporary files is often held in memory.
     with tempfile.TemporaryFile(dir=output and output.expanduser().parent) as scratch:
         rows = EmbeddingRows(scratch, [str(path) for path in paths])
-        each = runner.embed_each(paths, None, True, channel, hop, rows.add if per_window else None)
+        method = partial(runner.embed_each, channel=channel, hop=hop)
+        each = method(paths, progress=True, on_windows=rows.add) if per_window else each_file(runner, method, paths)
         outcomes = dict(zip(paths, each, strict=True))
         for number, outcome in enumerate(outcomes.values()):
             if isinstance(outcome, AudioError):

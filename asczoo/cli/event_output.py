@@ -101,6 +101,8 @@ class EventFiles:
 
     def write(self, found: dict[Path, list[Event]], spec: Spec, channel: int | None) -> None:
         """Write the files. They are marked as predictions, so that they are never taken for annotations."""
+        if not (self.tsv or self.labels or self.selections or self.plots):
+            return
         from asczoo.event_tables import write_audacity, write_dcase, write_raven
         from asczoo.runtime.event_plot import plot_events
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -68,7 +69,7 @@ def predict(
     runner = event_output.with_rules(runner, threshold)
     files = event_output.EventFiles(paths, tsv=tsv, audacity=audacity, plot=plot)
     files.check(place, overwrite, csv)
-    outcomes = dict(zip(paths, each_file(runner, paths, channel=channel, hop=hop), strict=True))
+    outcomes = dict(zip(paths, each_file(runner, partial(runner.each, channel=channel, hop=hop), paths), strict=True))
     for path, outcome in outcomes.items():
         if clip_level and not isinstance(outcome, AudioError) and outcome.clip_frames:
             outcomes[path] = replace(outcome, events=runner.spec.decoding.clip_events(outcome.clip_frames))

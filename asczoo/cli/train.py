@@ -31,8 +31,8 @@ def train(
 ) -> None:
     """Train with a paper's method and settings. The same command resumes an interrupted run."""
     from asczoo import zoo
+    from asczoo.memory import keep_freed_memory
     from asczoo.training import recipes
-    from asczoo.training.memory import keep_freed_memory
     from asczoo.training.processes import is_main_process
 
     if recipe is None:

@@ -1,46 +1,51 @@
 """Score many files in several processes. Threads gain little on short files, since much of that work is in Python."""
 
+import gc
 import signal
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, TypeVar
 
-from asczoo.errors import AudioError
+from asczoo.memory import keep_freed_memory
 from asczoo.progress import progress_bar
 
 if TYPE_CHECKING:
-    from asczoo.runtime import Prediction, Runner
+    from asczoo.runtime import Runner
 
-_FILES_A_JOB = 20
-_job: tuple["Runner", dict[str, Any]]  # what a worker scores with
+Outcome = TypeVar("Outcome")
+
+# Small jobs keep every process busy to the end, and large ones cost less to send.
+_LEAST_JOB_FILES, _MOST_JOB_FILES, _JOBS_A_PROCESS = 20, 100, 10
+_work: Callable[[list[Path]], Iterable[object]]  # what a worker process does with a job
 
 
-def each_file(runner: "Runner", paths: list[Path], **options: Any) -> Iterator["Prediction | AudioError"]:
-    """`runner.each`, with a progress bar."""
+def each_file(runner: "Runner", method: Callable[..., Iterator[Outcome]], paths: list[Path]) -> Iterator[Outcome]:
+    """Yield what `method(paths, progress=True)` does. It is one of the runner's methods, such as `runner.each`."""
+    processes = runner.threads
     # A fork is cheap, but it is safe only on Linux, and before torch has started its threads.
-    if sys.platform != "linux" or "torch" in sys.modules or not 1 < runner.threads <= len(paths) / _FILES_A_JOB / 2:
-        yield from runner.each(paths, progress=True, **options)
+    if sys.platform != "linux" or "torch" in sys.modules or not 1 < processes <= len(paths) / _LEAST_JOB_FILES / 2:
+        yield from method(paths, progress=True)
         return
     import multiprocessing
     from concurrent.futures import ProcessPoolExecutor
 
-    with ProcessPoolExecutor(runner.threads, multiprocessing.get_context("fork"), _start, (runner, options)) as pool:
-        results = pool.map(
-            _score, [paths[first : first + _FILES_A_JOB] for first in range(0, len(paths), _FILES_A_JOB)]
-        )
+    size = min(max(len(paths) // (processes * _JOBS_A_PROCESS), _LEAST_JOB_FILES), _MOST_JOB_FILES)
+    with ProcessPoolExecutor(processes, multiprocessing.get_context("fork"), _start, (runner, method)) as pool:
+        results = pool.map(_do, [paths[first : first + size] for first in range(0, len(paths), size)])
         with progress_bar("Scoring", len(paths)) as advance:
             for outcomes in results:
                 advance(len(outcomes))
                 yield from outcomes
 
 
-def _start(runner: "Runner", options: dict[str, Any]) -> None:
-    global _job
+def _start(runner: "Runner", method: Callable[[list[Path]], Iterable[object]]) -> None:
+    global _work
     signal.signal(signal.SIGINT, signal.SIG_DFL)  # Ctrl-C ends a worker without a traceback
-    runner.threads, _job = 1, (runner, options)
+    gc.freeze()  # a garbage collection would copy every page that is shared with the parent
+    keep_freed_memory()
+    runner.threads, _work = 1, method
 
 
-def _score(paths: list[Path]) -> list["Prediction | AudioError"]:
-    runner, options = _job
-    return list(runner.each(paths, **options))
+def _do(paths: list[Path]) -> list:
+    return list(_work(paths))

@@ -1,11 +1,11 @@
 """One training loop, the pieces that plug into it, and the jobs built on it."""
 
+from asczoo.memory import keep_freed_memory
 from asczoo.training.finetuning import Plan
 from asczoo.training.history import History
 from asczoo.training.loop import fit
 from asczoo.training.losses import Distillation, LossTerm, Step, Supervised
 from asczoo.training.mean_teacher import MeanTeacher
-from asczoo.training.memory import keep_freed_memory
 from asczoo.training.methods import curriculum_scores, pretrain, pseudo_label, spectrum_modulation, teacher_logits
 from asczoo.training.mixed_batches import MixedBatches
 from asczoo.training.quantizing import calibrate

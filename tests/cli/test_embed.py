@@ -69,7 +69,6 @@ def test_no_file_is_overwritten_unasked(run_command):
 
 def test_a_cached_model_needs_no_torch():
     asczoo.runtime.load(NAME)
-    call = f"app(['embed', 'in', '-m', '{NAME}', '-o', 'out.npz'], standalone_mode=False)"
-    code = f"import sys; from asczoo.cli.app import app; {call}; sys.exit('torch' in sys.modules)"
-    subprocess.run([sys.executable, "-c", code], check=True)
+    code = "import sys; sys.modules['torch'] = None; from asczoo.cli.app import main; main()"
+    subprocess.run([sys.executable, "-c", code, "embed", "in", "-m", NAME, "-o", "out.npz"], check=True)
     assert np.load("out.npz")["embeddings"].shape == (1, 192)

@@ -30,7 +30,6 @@ def test_filters_agree_with_the_library(run_command):
 
 
 def test_listing_does_not_wait_for_torch():
-    code = "import sys; from asczoo.cli.app import app; app(['list'], standalone_mode=False); print(*sys.modules)"
+    code = "import sys; sys.modules['torch'] = None; from asczoo.cli.app import main; main(['list'])"
     words = subprocess.run([sys.executable, "-c", code], check=True, capture_output=True, text=True).stdout.split()
     assert "cp_mobile" in words
-    assert "torch" not in words

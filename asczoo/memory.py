@@ -1,4 +1,4 @@
-"""Tune the memory allocator for training on a CPU."""
+"""Tune the memory allocator for large arrays on a CPU."""
 
 import ctypes
 import platform
