@@ -9,11 +9,6 @@ import asczoo
 from asczoo.data import esc50
 
 
-def open_model(name: str) -> asczoo.AudioModel:
-    """A zoo name with its weights, or a saved model."""
-    return asczoo.load(name) if Path(name).exists() else asczoo.create(name)
-
-
 def outside_esc10(root: Path, folds: Sequence[int]) -> list[asczoo.Clip]:
     """The clips of the 40 classes of ESC-50 that the general weights have not heard."""
     heard = {clip.label for clip in esc50(root, folds, esc10=True)}

@@ -11,13 +11,14 @@ import argparse
 from pathlib import Path
 
 import numpy as np
-from few_examples import open_model, outside_esc10
+from few_examples import outside_esc10
 from sklearn.metrics import average_precision_score
 from timing import print_table
 
 import asczoo
 from asczoo.data import decode_clips
 from asczoo.training.general.teacher import Teacher
+from asczoo.zoo import open_model
 
 MATCHES = {
     "Pig": "pig",

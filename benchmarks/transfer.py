@@ -16,7 +16,7 @@ from pathlib import Path
 import numpy as np
 import scipy.fft
 import torch
-from few_examples import draw_examples, open_model, outside_esc10, percent
+from few_examples import draw_examples, outside_esc10, percent
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import balanced_accuracy_score
 from sklearn.pipeline import make_pipeline
@@ -29,6 +29,7 @@ from asczoo.audio.windows import adjacent_windows
 from asczoo.data import load_clips, split_clips
 from asczoo.training import keep_freed_memory
 from asczoo.training.general.teacher import Teacher
+from asczoo.zoo import open_model
 
 RATE = 16_000
 ESC = "ESC-50, 40 classes"

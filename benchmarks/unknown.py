@@ -12,11 +12,12 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
-from few_examples import draw_examples, open_model, outside_esc10, percent
+from few_examples import draw_examples, outside_esc10, percent
 from timing import print_table
 
 import asczoo
 from asczoo.training import keep_freed_memory
+from asczoo.zoo import open_model
 
 
 def measure(model: asczoo.AudioModel, options: argparse.Namespace, with_background: bool, draw: int) -> list[float]:

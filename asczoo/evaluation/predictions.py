@@ -12,7 +12,6 @@ from asczoo.data.cache import unusable
 from asczoo.errors import AudioError, ModelError
 from asczoo.runtime import Prediction, Runner
 from asczoo.runtime.batching import Recording, Scorer
-from asczoo.runtime.loading import default_threads
 
 if TYPE_CHECKING:
     from asczoo.model import AudioModel
@@ -55,9 +54,9 @@ def as_runner(model: Model, seconds: float) -> Runner:
     """Return the fastest runner for scoring about this many `seconds` of audio with a model."""
     if isinstance(model, Runner):
         return model
-    from asczoo.inference.predictor import SECONDS_WORTH_CONVERTING, Predictor
+    from asczoo.inference import predictor  # it needs torch, which a runner does not
 
-    return Predictor(model, default_threads(), lazy=seconds < SECONDS_WORTH_CONVERTING)
+    return predictor.as_runner(model, "evaluate", seconds)
 
 
 def score_clips(model: Model, clips: Sequence[Clip], progress: bool = True, scorer: Scorer | None = None) -> np.ndarray:

@@ -4,11 +4,9 @@ from typing import overload
 
 from asczoo.audio import AudioSource
 from asczoo.events import Event
-from asczoo.inference.predict import check_model
-from asczoo.inference.predictor import Predictor
+from asczoo.inference.predictor import as_runner
 from asczoo.model import AudioModel
 from asczoo.runtime import Runner
-from asczoo.runtime.loading import default_threads
 
 
 @overload
@@ -50,7 +48,4 @@ def detect(
         >>> events = asczoo.detect(asczoo.create("fused_mobile.general"), "recording.wav")
         >>> rows = [(event.onset, event.offset, event.label) for event in events]
     """
-    if not isinstance(model, Runner):
-        check_model(model, "detect")
-        model = Predictor(model, default_threads(), lazy=True)
-    return model.detect(audio, sample_rate, channel, hop)
+    return as_runner(model, "detect").detect(audio, sample_rate, channel, hop)

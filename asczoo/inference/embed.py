@@ -10,11 +10,9 @@ import numpy as np
 from asczoo.audio import AudioSource
 from asczoo.data.locating import audio_files
 from asczoo.errors import AudioError
-from asczoo.inference.predict import check_model
-from asczoo.inference.predictor import Predictor
+from asczoo.inference.predictor import as_runner
 from asczoo.model import AudioModel
 from asczoo.runtime import Runner
-from asczoo.runtime.loading import default_threads
 
 
 @overload
@@ -61,17 +59,15 @@ def embed(
         >>> asczoo.embed(asczoo.create("fused_mobile.esc50"), "recording.wav").shape
         (1, 192)
     """
-    if not isinstance(model, Runner):
-        check_model(model, "embed")
-        model = Predictor(model, default_threads(), lazy=True)
+    runner = as_runner(model, "embed")
     is_one = isinstance(audio, str | os.PathLike) or hasattr(audio, "shape") or not isinstance(audio, Iterable)
     sources = [each for source in ([audio] if is_one else audio) for each in _recordings(source)]  # type: ignore
     if not sources:
         raise AudioError("there are no recordings to embed; the list is empty")
     if not per_window:
-        return np.stack([found.vector for found in model.embed(sources, sample_rate, channel, hop)])
+        return np.stack([found.vector for found in runner.embed(sources, sample_rate, channel, hop)])
     parts: list[list[np.ndarray]] = [[] for _ in sources]
-    model.embed(sources, sample_rate, channel, hop, lambda number, _, vectors: parts[number].append(vectors))
+    runner.embed(sources, sample_rate, channel, hop, lambda number, _, vectors: parts[number].append(vectors))
     return [np.concatenate(each) for each in parts]
 
 

@@ -17,12 +17,12 @@ from asczoo.inference.snapshot import Snapshot
 from asczoo.model import AudioModel, evaluating, float_copy
 from asczoo.runtime import Runner, Scores
 from asczoo.runtime.batching import Scorer
-from asczoo.runtime.loading import compiled_scorer
+from asczoo.runtime.loading import compiled_scorer, default_threads
 from asczoo.spec import Spec
 from asczoo.torch_internals import has_hooks
 
-#: Loading ONNX Runtime and converting a model take about as long as torch needs to score this much audio.
-SECONDS_WORTH_CONVERTING = 120
+# Loading ONNX Runtime and converting a model take about as long as torch needs to score this much audio.
+_SECONDS_WORTH_CONVERTING = 120
 # A larger FFT is faster in torch than as the matrix products of the graph.
 _LARGEST_FFT_IN_GRAPH = 1024
 
@@ -59,7 +59,7 @@ class Predictor(Runner):
         check_model(model, "Predictor")
         super().__init__(model.spec, self._score_windows, threads)
         self.model = model
-        self._patience = self._seconds_left = SECONDS_WORTH_CONVERTING if lazy else 0.0
+        self._patience = self._seconds_left = _SECONDS_WORTH_CONVERTING if lazy else 0.0
         self._conversion: _Conversion | None = None
         self._reason: str | None = None
         self._converted(0)
@@ -122,6 +122,14 @@ class Predictor(Runner):
                     self._conversion = _convert(self.model)
                     self._reason = self._conversion.reason
             return self._conversion.score if self._conversion else None
+
+
+def as_runner(model: AudioModel | Runner, taker: str, seconds: float = 0.0) -> Runner:
+    """Return the fastest runner for at least `seconds` of audio. `taker` names the caller in an error message."""
+    if isinstance(model, Runner):
+        return model
+    check_model(model, taker)
+    return Predictor(model, default_threads(), lazy=seconds < _SECONDS_WORTH_CONVERTING)
 
 
 def _obstacle(model: AudioModel) -> str | None:
