@@ -4,6 +4,7 @@ The one exception is `Module._apply`, which three classes override to keep their
 """
 
 import sys
+import weakref
 from contextlib import AbstractContextManager
 from typing import Any
 
@@ -79,8 +80,28 @@ def allow_recurrent_layers() -> None:
         tracer.output.add_cleanup_hook(lambda: setattr(config, "allow_rnn", False))
 
 
+def call_as_one_node(module: nn.Module, x: Tensor) -> Any:
+    """Under `torch.compile`, call a module whose Python code the compiler cannot read.
+
+    The compiler's backend then records the operators while that code really runs, as `torch.export` does.
+    """
+    _prepare_call(module)
+    return _call(id(module), {**dict(module.named_parameters()), **dict(module.named_buffers())}, x)
+
+
+def _prepare_call(module: nn.Module) -> None:
+    _called[id(module)] = module
+    torch.compiler.allow_in_graph(_call)
+
+
+def _call(key: int, tensors: dict[str, Tensor], x: Tensor) -> Any:
+    return torch.func.functional_call(_called[key], dict(tensors), x)
+
+
+# A node of a graph cannot take a module as an argument, so it takes a key in this table.
+_called: weakref.WeakValueDictionary[int, nn.Module] = weakref.WeakValueDictionary()
 # `torch.compiler.assume_constant_result` sets this mark too, but it imports the compiler, which takes seconds.
-allow_recurrent_layers._dynamo_marked_constant = True  # type: ignore[attr-defined]
+allow_recurrent_layers._dynamo_marked_constant = _prepare_call._dynamo_marked_constant = True  # type: ignore[attr-defined]
 
 
 def uncompiled(module: Any) -> Any:

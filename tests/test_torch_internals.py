@@ -71,6 +71,16 @@ def compiles_a_gru(allow):
     return same and not torch._dynamo.config.allow_rnn
 
 
+class Unreadable(nn.Linear):
+    def forward(self, x):
+        return super().forward(x) * len(inspect.currentframe().f_code.co_name)
+
+
+def compiles_unreadable_code(call):
+    layer, x = Unreadable(1, 1), torch.ones(2, 1)
+    return torch.allclose(torch.compile(lambda x: call(layer, x), fullgraph=True, backend="aot_eager")(x), layer(x))
+
+
 def swaps_hooks(swap):
     module = nn.ReLU()
     return not swap(module, lambda _: {0: lambda *_: "replaced"}) and module(torch.ones(1)) == "replaced"
@@ -98,6 +108,7 @@ CHECKS = {
     "is_in_forward_differentiation": lambda f: inside(forward_ad.dual_level(), f) and not f(),
     "compiler_is_loaded": lambda f: torch.compile(nn.ReLU(), backend="eager") is not None and f(),
     "allow_recurrent_layers": compiles_a_gru,
+    "call_as_one_node": compiles_unreadable_code,
     "swap_forward_hooks": swaps_hooks,
     "uncompiled": lambda f: type(f(torch.compile(nn.ReLU(), backend="eager"))) is nn.ReLU,
     "BatchNorm": lambda f: issubclass(nn.BatchNorm2d, f) and not issubclass(nn.InstanceNorm2d, f),
@@ -120,7 +131,7 @@ CHECKS = {
 OWN = [name for name, item in vars(internals).items() if callable(item) and inspect.getmodule(item) is internals]
 
 
-@pytest.mark.parametrize("name", dict.fromkeys([*OWN, *CHECKS]))
+@pytest.mark.parametrize("name", dict.fromkeys([*(name for name in OWN if name[0] != "_"), *CHECKS]))
 def test_this_torch_still_supports(name):
     assert CHECKS[name](getattr(internals, name))
 

@@ -11,7 +11,13 @@ from asczoo.complexity.int8 import FOLDED_SHIFT, Form
 from asczoo.complexity.values import INPUT, ValueMode
 from asczoo.frontend import keeping_precision
 from asczoo.quantization.arithmetic import decode, encode, round_value, straight_through
-from asczoo.torch_internals import own_parameters, without_function_modes
+from asczoo.torch_internals import (
+    allow_recurrent_layers,
+    call_as_one_node,
+    has_hooks,
+    own_parameters,
+    without_function_modes,
+)
 
 _SUFFIXES = {"half": (), "tensor": ("_scale",), "channels": ("_scale", "_channel_scale")}
 
@@ -64,6 +70,11 @@ class QuantizedNetwork(Quantized):
     def forward(self, x: Tensor, *others: Any, **keywords: Any) -> Any:
         if not self.__dict__.get("ranges"):  # not yet calibrated, or a slice of a `Sequential`
             return super().forward(x, *others, **keywords)
+        # The compiler cannot follow how values get their names. Hooks need the Python code, so they break the graph.
+        if torch.compiler.is_dynamo_compiling():
+            allow_recurrent_layers()
+            if not (others or keywords or any(map(has_hooks, self.modules()))):
+                return call_as_one_node(self, x)
         ranges, scales, zero_points = self.ranges, self.range_scales.float(), self.range_zero_points
 
         def rounded(name: str, value: Tensor) -> Tensor:

@@ -160,6 +160,17 @@ def test_torch_export_and_compile_take_the_whole_model(name):
             torch.testing.assert_close(whole(waveform), expected, rtol=2e-4, atol=2e-4)
 
 
+@pytest.mark.filterwarnings("ignore:The tensor attributes")
+def test_int8_models_compile_as_one_graph_each():
+    clips = [asczoo.Clip(0.1 * torch.randn(64_000), sample_rate=16_000)]
+    models = [asczoo.quantize(asczoo.create(name), clips) for name in ("fused_mobile.esc50", "flcam_crnn.soundscapes")]
+    torch.compiler.reset()
+    for model in (asczoo.create("fused_mobile.esc50_int8"), *models):  # the first two differ only in their numbers
+        waveform = noise(model)
+        with torch.no_grad():
+            torch.testing.assert_close(torch.compile(model, fullgraph=True, backend="eager")(waveform), model(waveform))
+
+
 @pytest.mark.cuda
 @pytest.mark.parametrize("name", ZOO)
 def test_a_training_step_can_be_captured_in_a_cuda_graph(name):
