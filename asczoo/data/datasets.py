@@ -61,7 +61,8 @@ def tau(root: str | Path, subset: Subset = "train", split: int = 100) -> list[Cl
     """TAU Urban Acoustic Scenes 2020 or 2022 Mobile, with each clip's device, and its location as the group.
 
     Args:
-        root: The folder with audio/ and evaluation_setup/. The test clips of an evaluation release are unlabelled.
+        root: The folder with audio/ and evaluation_setup/, or the one that the development set was unpacked into, such
+            as soundata's `data_home`. The test clips of an evaluation release are unlabelled.
         subset: "train" or "test".
         split: The percentage of the training list, from DCASE 2024's split5.csv to split50.csv in split_setup/.
     """
@@ -72,7 +73,7 @@ def tau(root: str | Path, subset: Subset = "train", split: int = 100) -> list[Cl
     else:
         names = [f"{folder}split{split}.csv" for folder in ("split_setup/", "evaluation_setup/", "")]
         names = ["evaluation_setup/fold1_train.csv", *names] if split == 100 else names
-    root = Path(root).absolute()
+    root = tau_folder(Path(root).absolute())
     table = _first_table(root, names, "TAU")
     if not (root / "audio").is_dir():
         raise DataError(f"{root} has no audio folder. Unpack all of TAU's archives into one place.")
@@ -82,6 +83,14 @@ def tau(root: str | Path, subset: Subset = "train", split: int = 100) -> list[Cl
         group, device = match.group("group", "device") if match else (None, None)
         clips.append(Clip(root / name, label or None, group=group, device=device))
     return clips
+
+
+def tau_folder(root: Path) -> Path:
+    """Return the folder of TAU's development set if the archives were unpacked into `root`, and otherwise `root`."""
+    folders = [] if (root / TAU_TABLE).exists() else sorted(root.glob("TAU-urban-acoustic-scenes-*-mobile-development"))
+    if len(folders) > 1:
+        raise DataError(f"{root} holds {' and '.join(folder.name for folder in folders)}. Name one of these folders.")
+    return folders[0] if folders else root
 
 
 def cas2023(root: str | Path) -> list[Clip]:

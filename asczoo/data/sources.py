@@ -171,7 +171,7 @@ def _published(root: Path, timed: bool) -> Parts:
         return _by_fold(file_clips(table, timed))
     if (table := find("meta.txt")) and find("evaluation_setup/*.txt"):
         return _by_fold(datasets.with_tut_folds(root, file_clips(table, timed)))
-    if find(datasets.TAU_TABLE):
+    if (datasets.tau_folder(root) / datasets.TAU_TABLE).exists():
         return {subset: partial(datasets.tau, root, subset) for subset in get_args(Subset) if subset != "validation"}
     if find(datasets.CAS_TABLE, f"metadata/{datasets.CAS_TABLE}"):
         return {"train": partial(datasets.cas2023, root)}

@@ -22,6 +22,18 @@ def test_tau(tmp_path):
     assert {clip.label for clip in tau(root, "test")} == {None}
 
 
+def test_tau_in_the_folder_that_it_was_unpacked_into(tmp_path):
+    """soundata leaves the evaluation set beside the development set, and a user may leave the archives there."""
+    development = write_tau(tmp_path / "TAU-urban-acoustic-scenes-2022-mobile-development")
+    write_tau(tmp_path / "TAU-urban-acoustic-scenes-2023-mobile-evaluation")
+    (tmp_path / f"{development.name}.audio.1.zip").touch()
+    for clips, count in ((load_clips(tmp_path), 18), (tau(tmp_path, split=5), 12), (load_clips(tmp_path, "test"), 9)):
+        assert len(clips) == count and all(clip.path.parents[1] == development and clip.label for clip in clips)
+    write_tau(tmp_path / "TAU-urban-acoustic-scenes-2020-mobile-development")
+    with pytest.raises(DataError, match=r"2020-mobile-development and TAU.*2022.*Name one"):
+        load_clips(tmp_path)
+
+
 def test_cas_keeps_its_unlabelled_rows(tmp_path):
     labels = Counter(clip.label for clip in load_clips(write_cas(tmp_path)))
     assert labels == {"Bus": 3, "Airport": 3, "Urban park": 3, None: 6}

@@ -101,9 +101,8 @@ def bc_pacn(data: ClipSource, settings: BCPACNSettings, folder: Path) -> AudioMo
     if is_main_process():
         zoo.save(model, folder / "float" / "model", overwrite=True)
     small = calibrate(model, training, settings.progress)
-    gentle = replace(
-        settings, epochs=settings.int8_epochs, learning_rate=INT8_LEARNING_RATE, precision="fp32", monitor=None
-    )
+    gentle = replace(settings, learning_rate=INT8_LEARNING_RATE, precision="fp32", monitor=None)
+    gentle = replace(gentle, epochs=settings.int8_epochs, steps=None)
     fit(small, training, losses, augmentations=augmentations, folder=folder / "int8", settings=gentle)
     freeze(small)
     if held:

@@ -60,8 +60,9 @@ class GeneralSettings(RecipeSettings):
         embedding_weight: The weight of its embedding.
         labels_weight: The weight of the labels in a table, such as spoken words.
         contrast_weight: The weight of the contrastive term.
-        refining: The length of a second run, as a fraction of the first. It has a quarter of the learning rate, and one
-            more term in its loss: the student must also tell how the spectrum of a sound moves.
+        refining: The length of a second run, as a multiple of the first. It has one more term in its loss: the student
+            must also tell how the spectrum of a sound moves.
+        refining_rate: The learning rate of the second run, as a fraction of the first one's.
         shape_weight: The weight of that term.
     """
 
@@ -81,6 +82,7 @@ class GeneralSettings(RecipeSettings):
     labels_weight: float = 0.7
     contrast_weight: float = 0.35
     refining: float = 0.1
+    refining_rate: float = 0.25
     shape_weight: float = 5.0
     steps: int | None = 36_000
     batch_size: int = 128
@@ -140,9 +142,8 @@ def _train(model: AudioModel, clips: Sequence[Clip], bank: Bank, settings: Gener
     history = fit(model, lessons, [LessonLoss(*weights)], folder=folder / "student", settings=settings)
     if settings.refining:
         steps = math.ceil(settings.refining * history.steps)
-        second = replace(
-            settings, steps=steps, learning_rate=settings.learning_rate / 4, warmup=0.1, seed=settings.seed + 1
-        )
+        rate = settings.refining_rate * settings.learning_rate
+        second = replace(settings, steps=steps, learning_rate=rate, warmup=0.1, seed=settings.seed + 1)
         losses = [LessonLoss(*weights), ShapeLoss(model, bank, settings.shape_weight)]
         fit(model, lessons, losses, folder=folder / "refined", settings=second)
 
