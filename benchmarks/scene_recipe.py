@@ -20,7 +20,7 @@ import numpy as np
 import soundfile
 from timing import print_table
 
-from asczoo.data import TAU_LABELS, tau
+from asczoo.data.datasets import TAU_LABELS, tau
 
 RATE = 44_100
 # Each part of the run, and the file whose appearance ends it.
