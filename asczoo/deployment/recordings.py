@@ -20,7 +20,8 @@ _END = 2**63 - 1
 def waveform_onnx(compiled: Compiled) -> "ModelProto":
     """The graph from "waveform" (batch, samples) to "scores" (batch, classes).
 
-    A detector also gives "frame_scores", and a model with a rule for unknown sounds gives "unknown" (batch,).
+    A detector also gives "frame_scores", and a model with a rule for unknown sounds gives "unknown" (batch,). A
+    classifier with such a rule gives "known" (batch,) too, which is the highest value of any window.
     """
     spec, graph = compiled.spec, Graph("waveform")
     waveform, classes = Symbol(graph.add, graph.input), len(spec.labels)
@@ -52,13 +53,15 @@ def waveform_onnx(compiled: Compiled) -> "ModelProto":
         results["frame_scores"] = frame_scores.apply("Slice", [0], frames, [1]), ["batch", "frames", classes]
     else:
         windows, spans = _windows(graph, spec, padded, length)
-        (scores, _, unknown, _), levels = score(windows.apply("Reshape", [-1, spec.clip_samples]))
+        (scores, _, unknown, _, known), levels = score(windows.apply("Reshape", [-1, spec.clip_samples]))
         by_recording = windows.apply("Shape", end=2).apply("Concat", [-1], axis=0)
         scores, levels, unknown = (part and part.apply("Reshape", by_recording) for part in (scores, levels, unknown))
         scores, unknown = pool(spec, scores, levels, unknown, spans)
         results["scores"] = scores.apply("Reshape", [-1, classes]), ["batch", classes]
         if unknown:
             results["unknown"] = unknown.apply("Reshape", [-1]), ["batch"]
+        if known:
+            results["known"] = known.apply("Reshape", by_recording).max(1, True).apply("Reshape", [-1]), ["batch"]
     graph.outputs = {name: value.name for name, (value, _) in results.items()}
     graph.prune()
     for name, value in graph.outputs.items():

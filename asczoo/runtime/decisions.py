@@ -28,19 +28,31 @@ class Scores(NamedTuple):
         frames: A detector's probabilities for each frame, (windows, frames, classes).
         unknown: Whether the model's rule rejects each window, (windows, 1), if it has a rule.
         embeddings: (windows, features), if they were computed.
+        known: For a classifier with a rule, how likely each window is to hold one of the classes, (windows, 1). It is
+            under 0.5 where the window is unknown.
     """
 
     clip: Any
     frames: Any = None
     unknown: Any = None
     embeddings: Any = None
+    known: Any = None
 
 
 def scores_from_logits(spec: Spec, logits: Any, embeddings: Any = None, frame_logits: Any = None) -> Scores:
     """Convert logits (windows, classes) and frame logits (windows, frames, classes) to `Scores`."""
-    unknown = spec.unknown and spec.unknown.familiarity(logits, embeddings) < spec.unknown.threshold
-    clip = _softmax(logits) if spec.task == "classification" else _sigmoid(logits)
-    return Scores(clip, None if frame_logits is None else _sigmoid(frame_logits), unknown, embeddings)
+    is_classifier, rule, unknown, known = spec.task == "classification", spec.unknown, None, None
+    if rule:
+        margin = rule.familiarity(logits, embeddings) - rule.threshold
+        unknown, known = margin < 0, _sigmoid(rule.steepness * margin) if is_classifier else None
+    clip = _softmax(logits) if is_classifier else _sigmoid(logits)
+    return Scores(clip, None if frame_logits is None else _sigmoid(frame_logits), unknown, embeddings, known)
+
+
+def exported_scores(outputs: dict[str, np.ndarray]) -> Scores:
+    """Convert the outputs of an exported file, for a batch of single windows, to `Scores`."""
+    unknown, known = (outputs[name][:, None] if name in outputs else None for name in ("unknown", "known"))
+    return Scores(outputs["scores"], outputs.get("frame_scores"), None if unknown is None else unknown > 0, known=known)
 
 
 def sound_levels(windows: Any, silence: float) -> Any:
@@ -60,7 +72,17 @@ def without_silence(spec: Spec, scores: Scores, levels: Any) -> Scores:
         np.where(sounding, scores.clip, 1 / len(spec.labels) if spec.task == "classification" else 0.0),
         None if scores.frames is None else scores.frames * sounding[..., None],
         None if scores.unknown is None else scores.unknown & sounding,
+        known=None if scores.known is None else scores.known * sounding,
     )
+
+
+def event_weights(scores: Scores, levels: np.ndarray) -> np.ndarray:
+    """Return the factor (windows, 1) on each window's scores when events are decoded. It is 0 if silent or unknown.
+
+    A softmax says only which class is nearest. Without `known`, a higher threshold would hardly remove false alarms.
+    """
+    counted = levels > 0 if scores.unknown is None else (levels > 0) & ~scores.unknown
+    return counted.astype(np.float32) if scores.known is None else counted * scores.known
 
 
 def pool(spec: Spec, scores: Any, levels: Any, unknown: Any, spans: Any) -> tuple[Any, Any]:

@@ -13,7 +13,7 @@ from asczoo.graphs.interpreter import OPERATORS
 from asczoo.litert_package import open_interpreter, own_spec, read_model
 from asczoo.mel_filters import mel_filters
 from asczoo.runtime.batching import Scorer
-from asczoo.runtime.decisions import Scores, scores_from_logits
+from asczoo.runtime.decisions import Scores, exported_scores, scores_from_logits
 from asczoo.spec import Spec
 
 #: Windows (batch, samples) -> spectrograms (batch, channels, mels, frames).
@@ -55,12 +55,8 @@ def litert_scorer(content: bytes, spec: Spec, frontend: Frontend | None = None) 
         outputs = {name: np.concatenate([row[name] for row in rows]) for name in rows[0]}
         return {name: dequantize(x, ranges[name]) if name in ranges else x for name, x in outputs.items()}
 
-    def score_whole(windows: Samples) -> Scores:
-        outputs = run(windows)
-        return Scores(outputs["scores"], None, outputs["unknown"][:, None] > 0 if "unknown" in outputs else None)
-
     if source == "waveform":
-        return score_whole
+        return lambda windows: exported_scores(run(windows))
     spectrograms = frontend or _log_mel(spec)
 
     def score_network(windows: Samples) -> Scores:

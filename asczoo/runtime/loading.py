@@ -12,7 +12,7 @@ from asczoo.errors import ModelError
 from asczoo.files import atomic_file, cache_folder
 from asczoo.litert_package import is_litert
 from asczoo.runtime.batching import Scorer
-from asczoo.runtime.decisions import Scores, scores_from_logits
+from asczoo.runtime.decisions import Scores, exported_scores, scores_from_logits
 from asczoo.runtime.litert import open_litert
 from asczoo.runtime.runner import Runner
 from asczoo.sessions import open_session
@@ -81,9 +81,7 @@ def waveform_scorer(session: "InferenceSession") -> Scorer:
     names = [output.name for output in session.get_outputs()]
 
     def score(windows: Samples) -> Scores:
-        outputs = dict(zip(names, session.run(names, {"waveform": windows}), strict=True))
-        unknown = outputs["unknown"][:, None] > 0 if "unknown" in outputs else None
-        return Scores(outputs["scores"], outputs.get("frame_scores"), unknown)
+        return exported_scores(dict(zip(names, session.run(names, {"waveform": windows}), strict=True)))
 
     return score
 

@@ -44,6 +44,8 @@ class Prediction:
         unknown: Whether the model heard sound, but none of its classes. `top` still gives the nearest ones.
         window_unknown: Whether each window is unknown, (windows,).
         lost: The start and end, in seconds, of each stretch that is damaged or missing in the file.
+        window_weights: The factor that `detect` puts on each window's scores, (windows,). It is 0 for a silent or
+            unknown window. For a classifier with a rule, it is otherwise how likely the window is to hold a class.
     """
 
     scores: dict[str, float]
@@ -59,6 +61,7 @@ class Prediction:
     unknown: bool = False
     window_unknown: np.ndarray = field(default_factory=lambda: np.zeros(0, bool), repr=False)
     lost: list[tuple[float, float]] = field(default_factory=list)
+    window_weights: np.ndarray = field(default_factory=lambda: np.zeros(0, np.float32), repr=False)
 
     @property
     def label(self) -> str | None:

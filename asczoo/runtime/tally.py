@@ -9,7 +9,7 @@ import numpy as np
 from asczoo.audio import Samples, Windower
 from asczoo.errors import ModelError
 from asczoo.events import Event
-from asczoo.runtime.decisions import Scores, pool, sound_levels, without_silence
+from asczoo.runtime.decisions import Scores, event_weights, pool, sound_levels, without_silence
 from asczoo.runtime.prediction import Detections, Prediction, Segment, segments
 from asczoo.runtime.timeline import Stitcher, stitch
 from asczoo.spec import Spec
@@ -89,7 +89,7 @@ class Tally(Collector[Prediction]):
 
     def latest(self) -> list[Segment]:
         """The windows of the last `add`."""
-        (scores, _, unknown, _), silent = self._scores[-1], self._levels[-1][:, 0] == 0
+        (scores, _, unknown, *_), silent = self._scores[-1], self._levels[-1][:, 0] == 0
         times = self._spans(self._starts[-len(scores) :]) / self.spec.sample_rate
         return segments(
             self.spec.labels, times, scores, silent, np.zeros_like(silent) if unknown is None else unknown[:, 0]
@@ -98,9 +98,10 @@ class Tally(Collector[Prediction]):
     def finish(self) -> Prediction:
         """The prediction for all that was added."""
         spec, levels, spans = self.spec, np.concatenate(self._levels), self._spans(self._starts)
-        scores, frame_scores, unknown, _ = Scores(
+        joined = Scores(
             *(None if parts[0] is None else np.concatenate(parts) for parts in zip(*self._scores, strict=True))
         )
+        scores, frame_scores, unknown, *_ = joined
         pooled, all_unknown = scores, unknown
         if len(scores) > 1:
             pooled, all_unknown = pool(spec, scores, levels, unknown, np.diff(spans[:, 1:], axis=0, prepend=0))
@@ -122,6 +123,7 @@ class Tally(Collector[Prediction]):
             unknown=all_unknown is not None and all_unknown.item(),
             window_unknown=np.zeros(len(scores), bool) if unknown is None else unknown[:, 0],
             lost=self.lost,
+            window_weights=event_weights(joined, levels)[:, 0],
         )
 
     def _spans(self, starts: list[int]) -> np.ndarray:
@@ -152,8 +154,7 @@ class EventTally(Collector[Detections]):
         if self._stitcher:
             self.ended += self.decoder.push(self._stitcher.push(part.starts, scores.frames))
         else:
-            counted = part.levels > 0 if scores.unknown is None else (part.levels > 0) & ~scores.unknown
-            self.ended += self.decoder.push(scores.clip * counted)
+            self.ended += self.decoder.push(scores.clip * event_weights(scores, part.levels))
 
     def finish(self) -> Detections:
         """End the events that are still going on, and return all that are in `ended`."""

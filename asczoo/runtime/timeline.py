@@ -50,9 +50,9 @@ def stitch(spec: Spec, scores: np.ndarray, starts: Sequence[int], length: int) -
 def event_frames(spec: Spec, found: Prediction) -> FrameScores:
     """Return the frames that events are decoded from, for a prediction that was made with `spec`.
 
-    Each window of a classifier or a tagger is one frame, and scores 0 if it is silent or unknown.
+    Each window of a classifier or a tagger is one frame.
     """
     if found.frames is not None:
         return found.frames
-    scores = found.window_scores * ~(found.window_silent | found.window_unknown)[:, None]
+    scores = found.window_scores * found.window_weights[:, None]
     return FrameScores(spec.labels, scores, spec.hop_samples / spec.sample_rate, found.duration, spec.clip_seconds)

@@ -21,6 +21,7 @@ from asczoo.metrics.classification import label_indices
 from asczoo.model import AudioModel, evaluating
 from asczoo.runtime.decisions import PAUSE_RATIO, sound_levels
 from asczoo.spec import SILENCE, UnknownRule
+from asczoo.spec.unknown import LOGITS_PER_COSINE
 
 # A long recording is judged in pieces. As a whole it is known if any one window is, which would set the bar too high.
 _PIECE_SECONDS = 5.0
@@ -31,10 +32,12 @@ _FLOOR_DECIBELS = (25, 50)
 _FEWEST_ALTERED = 50
 # Held-out recordings set the threshold alone if at least this many of them are to fall under it.
 _ENOUGH_REJECTED = 2
-# "None of the classes" wins under a logit of 0, but training makes the logits of new recordings lean low.
-_HIGHEST_UNTESTED_LOGIT = -1.2
 # The covariance of the background is used from this many pieces on, with this much of its mean variance added.
 _FEWEST_NEGATIVES, _SHRINKAGE = 20, 0.6
+# The background is clustered into at most this many rivals, with at least ten windows for each.
+_MOST_RIVALS, _RIVAL_WEIGHT, _CLUSTERING_ROUNDS = 32, 0.6, 20
+# The threshold lies midway between the classes and this quantile of the background.
+_BACKGROUND_QUANTILE = 0.9
 _DECIMALS = 4
 
 
@@ -45,13 +48,6 @@ class _Piece(NamedTuple):
     logits: np.ndarray
     embeddings: np.ndarray
     levels: np.ndarray
-
-
-class Trials(NamedTuple):
-    """The familiarity of some recordings under each form of the rule, (recordings,)."""
-
-    logits: np.ndarray
-    cosines: np.ndarray
 
 
 def fit_unknown_rule(
@@ -66,8 +62,8 @@ def fit_unknown_rule(
 ) -> UnknownRule:
     """Give a trained classifier a rule for unknown sounds: set `model.unknown`, and return it.
 
-    The rule compares an embedding with the mean of each class. With a `background`, a rule on the largest logit is
-    tried too, and the one that rejects more of the background is kept.
+    The rule compares an embedding with the mean of each class. With a `background`, it also compares it with the
+    kinds of sound in that, and takes the largest logit into account.
 
     Args:
         model: A classifier, or a tagger that was trained on one label a clip. Its weights are not changed.
@@ -76,7 +72,7 @@ def fit_unknown_rule(
         held_out: Labelled recordings that it was not trained on, which set the threshold. Without enough of them,
             it is the lower of two estimates from the training clips: with each left out of its class's mean, and with
             each played at another speed.
-        rejected: The fraction of new recordings of its own classes that the rule may call unknown.
+        rejected: The fraction of new recordings of its own classes that the threshold aims to call unknown.
         seed: Fixes every random draw.
         progress: Whether to show progress bars in a terminal.
     """
@@ -97,55 +93,74 @@ def set_rule(
     model: AudioModel,
     clips: Sequence[Clip],
     background: Sequence[Clip],
-    held_out: Sequence[Clip] | Trials,
+    held_out: Sequence[Clip] | np.ndarray,
     rejected: float,
     seed: int,
     progress: bool,
-) -> Trials:
-    """`fit_unknown_rule` on checked clips. The result can be the `held_out` of a model that was trained alike."""
+) -> np.ndarray:
+    """Do the work of `fit_unknown_rule` on clips that are already checked.
+
+    Return the familiarities of the held-out recordings. They can be the `held_out` of a model that was trained alike.
+    """
     random = np.random.default_rng(seed)
     clips = [replace(clip, group=group) for clip, group in zip(clips, named_groups(clips), strict=True)]
     training, negatives = (_pieces(model, part, random, progress) for part in (clips, background))
     if not training:
         raise DataError("A rule for unknown sounds needs recordings with sound, and these are all silent.")
-    cosine_rule, whitening = _prototype_rule(training, negatives)
-    rules = UnknownRule(0), cosine_rule
+    rule, whitening = _prototype_rule(training, negatives, random)
+    if not isinstance(held_out, np.ndarray):
+        held_out = _familiarities(rule, _pieces(model, held_out, random, progress))
+    estimates = []
+    if len(held_out) * rejected < _ENOUGH_REJECTED:
+        altered = _pieces(model, clips * math.ceil(_FEWEST_ALTERED / len(clips)), random, progress, alter=True)
+        estimates = [_familiarities(rule, altered), _left_out_familiarities(rule, whitening, training)]
 
-    def try_on(pieces: Sequence[_Piece]) -> Trials:
-        return Trials(*(_familiarities(rule, pieces) for rule in rules))
+    def bound(fraction: float) -> float:
+        # Even a few held-out recordings can show that an estimate from the training clips is far too high.
+        measured = _lower_bound(held_out, max(fraction, 1.5 / (len(held_out) + 1)))
+        return min([measured, *(_lower_bound(values, fraction) for values in estimates)])
 
-    trials = held_out if isinstance(held_out, Trials) else try_on(_pieces(model, held_out, random, progress))
-    count = len(trials.logits)
-    # Even a few held-out recordings can show that an estimate from the training clips is far too high.
-    thresholds = np.array([_lower_bound(values, max(rejected, 1.5 / (count + 1))) for values in trials])
-    if count * rejected < _ENOUGH_REJECTED:
-        altered = try_on(_pieces(model, clips * math.ceil(_FEWEST_ALTERED / len(clips)), random, progress, alter=True))
-        left_out = _lower_bound(_left_out_familiarities(cosine_rule, whitening, training), rejected)
-        estimates = [_lower_bound(values, rejected) for values in altered]
-        thresholds = np.minimum(thresholds, np.minimum(estimates, [_HIGHEST_UNTESTED_LOGIT, left_out]))
-    by_logit, by_cosine = (_with_threshold(*pair, negatives) for pair in zip(rules, thresholds.tolist(), strict=True))
-    logit_rejects, cosine_rejects = (np.sum(_familiarities(x, negatives) < x.threshold) for x in (by_logit, by_cosine))
-    model.unknown = by_logit if negatives and logit_rejects >= cosine_rejects else by_cosine
-    return trials
+    threshold = bound(rejected)
+    if negatives:  # A few recordings give a noisy bound, so the background steadies it, within a limit.
+        middle = (threshold + float(np.quantile(_familiarities(rule, negatives), _BACKGROUND_QUANTILE))) / 2
+        threshold = min(middle, bound(min(2 * rejected, 0.5)))
+    model.unknown = replace(rule, threshold=math.floor(threshold * 10**_DECIMALS) / 10**_DECIMALS)
+    return held_out
 
 
-def _prototype_rule(training: Sequence[_Piece], negatives: Sequence[_Piece]) -> tuple[UnknownRule, np.ndarray]:
-    """A rule with a prototype for each class, in the order of the sorted labels, and a matrix (features, features).
+def _prototype_rule(
+    training: Sequence[_Piece], negatives: Sequence[_Piece], random: np.random.Generator
+) -> tuple[UnknownRule, np.ndarray]:
+    """Return a rule with a prototype for each of the sorted labels, and a whitening matrix (features, features).
 
     A prototype is the direction from the centre to the mean embedding of its class, times that matrix. With a
     background the matrix is its inverse covariance, as in linear discriminant analysis: directions in which other
-    sounds vary count little.
+    sounds vary count little. Each cluster of the background then gives a rival in the same way.
     """
     labels = sorted({str(piece.clip.label) for piece in training})
     means = np.array([_mean([piece for piece in training if piece.clip.label == label]) for label in labels])
     # Seen from the mean of the classes, one or two of them would have no direction that tells them from other sounds.
-    centre, whitening = means.mean(axis=0) / 2, np.eye(means.shape[1])
+    centre, whitening, rivals = means.mean(axis=0) / 2, np.eye(means.shape[1]), means[:0]
     if len(negatives) >= _FEWEST_NEGATIVES:
         others = np.concatenate([piece.embeddings for piece in negatives])
         centre, covariance = others.mean(axis=0), np.atleast_2d(np.cov(others.T))
         whitening = np.linalg.inv(covariance + (_SHRINKAGE * covariance.diagonal().mean() + 1e-12) * whitening)
-    values = (centre, _unit((means - centre) @ whitening))
-    return UnknownRule(0, *(each.astype(float).round(_DECIMALS).tolist() for each in values)), whitening
+        root = np.linalg.cholesky(whitening)
+        clusters = _cluster(_unit((others - centre) @ root), min(_MOST_RIVALS, len(others) // 10), random)
+        rivals = _RIVAL_WEIGHT * _unit(clusters @ root.T)
+    values = (
+        each.astype(float).round(_DECIMALS).tolist() for each in (centre, _unit((means - centre) @ whitening), rivals)
+    )
+    return UnknownRule(0, *values, logit_weight=bool(negatives) / LOGITS_PER_COSINE), whitening  # type: ignore[misc]
+
+
+def _cluster(directions: np.ndarray, count: int, random: np.random.Generator) -> np.ndarray:
+    """Spherical k-means: unit vectors (vectors, features) -> the directions of up to `count` clusters."""
+    clusters = random.choice(directions, count, replace=False)
+    for _ in range(_CLUSTERING_ROUNDS):
+        nearest = (directions @ clusters.T).argmax(axis=1)
+        clusters = _unit((np.unique(nearest)[:, None] == nearest) @ directions)
+    return clusters
 
 
 def _left_out_familiarities(rule: UnknownRule, whitening: np.ndarray, training: Sequence[_Piece]) -> np.ndarray:
@@ -159,7 +174,7 @@ def _left_out_familiarities(rule: UnknownRule, whitening: np.ndarray, training: 
         for key, piece in zip(keys, members, strict=True):
             if (keys != key).any():
                 prototypes[number] = _unit((means[keys != key].mean(axis=0) - rule.centre) @ whitening)
-                familiarities.append((_unit(piece.embeddings - rule.centre) @ prototypes.T).max())
+                familiarities.append(rule.familiarity(piece.logits, piece.embeddings, prototypes).max())
     return np.array(familiarities)
 
 
@@ -174,13 +189,6 @@ def _lower_bound(values: np.ndarray, fraction: float) -> float:
     normal = NormalDist().inv_cdf(1 - fraction)
     reach = normal * (1 + (normal**2 + 1) / (4 * count - 4)) * math.sqrt(1 + 1 / count)
     return float(min(values.min(), values.mean() - reach * values.std(ddof=1)))
-
-
-def _with_threshold(rule: UnknownRule, highest: float, negatives: Sequence[_Piece]) -> UnknownRule:
-    """The rule with the `highest` threshold that the classes allow, or the middle of their gap to the background."""
-    if negatives:
-        highest = min(highest, (highest + float(np.quantile(_familiarities(rule, negatives), 0.98))) / 2)
-    return replace(rule, threshold=math.floor(highest * 10**_DECIMALS) / 10**_DECIMALS)
 
 
 def _mean(pieces: Sequence[_Piece]) -> np.ndarray:

@@ -121,6 +121,7 @@ def test_a_phone_gets_the_rules_from_the_file_alone(tmp_path, rule):
     np.testing.assert_allclose([each["scores"][0] for each in found], expected, atol=1e-4)
     if unknown:
         assert [each["unknown"].item() for each in found] == unknown
+        assert [each["known"].item() < 0.5 for each in found] == [*unknown[:3], True]  # the last window is silent
         alone = runtime.load(asczoo.export(model, tmp_path / "n.tflite", network_only=True))
         assert [each.unknown for each in alone(list(windows), 16_000)] == unknown
 

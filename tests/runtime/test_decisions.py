@@ -1,5 +1,7 @@
 """Silence, pauses, unknown sounds and pooling: through `predict`, a stream, a compiled model and an exported file."""
 
+import math
+
 import numpy as np
 import onnxruntime
 import pytest
@@ -47,9 +49,10 @@ def in_every_way(tmp_path_factory):
             for other in (stream.finish(), runner(samples, 16_000)):
                 assert (other.label, other.silent, other.unknown) == (found.label, found.silent, found.unknown)
                 assert other.scores == pytest.approx(found.scores, abs=1e-3)
-            scores, *unknown = session.run(None, {"waveform": samples[None]})
+            scores, *flags = session.run(None, {"waveform": samples[None]})
             assert scores[0] == pytest.approx(list(found.scores.values()), abs=1e-3)
-            assert [bool(flag[0]) for flag in unknown] == ([found.unknown] if model.unknown else [])
+            assert [bool(flag[0]) for flag in flags[:1]] == ([found.unknown] if model.unknown else [])
+            assert runner(samples, 16_000).window_weights == pytest.approx(found.window_weights, abs=1e-3)
             return found
 
         return score
@@ -145,6 +148,16 @@ def test_pooling_leaves_out_unknown_windows(knows_no_hiss):
 
 def test_a_known_sound_in_a_pause_does_not_name_an_unknown_one(knows_no_hiss):
     assert knows_no_hiss(np.append(sound("hiss", 2), sound("hum", 2) / 300)).unknown
+
+
+def test_the_events_of_a_classifier_are_weighted_by_how_likely_a_window_is_known(in_every_way):
+    model, window = trained(), sound("hum", 0.5)
+    with torch.no_grad():
+        model.unknown = UnknownRule(model(torch.from_numpy(window)[None]).max().item() - math.log(3))
+    found = in_every_way(model)(window)
+    assert found.window_weights == pytest.approx([3 / (3 + 1)], abs=1e-3)
+    (event,) = asczoo.detect(model, window, 16_000)
+    assert event.confidence == pytest.approx(0.75 * found.scores["hum"], abs=1e-3)
 
 
 def test_a_tagger_does_not_drown_a_short_sound(in_every_way):

@@ -48,10 +48,25 @@ def test_negatives_get_logits_under_zero(trained):
 def test_the_rule_keeps_new_recordings_of_the_classes_and_rejects_others(trained, background, held_out):
     model = copy.deepcopy(trained)
     rule = fit_unknown_rule(model, clips(8), background, held_out=held_out)
-    assert rule is model.unknown and bool(rule.prototypes) == (background is None)
+    assert rule is model.unknown and len(rule.prototypes) == 3 and (rule.logit_weight == 0) == (background is None)
     assert all(value == round(value, 4) for row in (rule.centre, *rule.prototypes) for value in row)
     assert unknown_fraction(model, clips(10, seed=50)) <= 0.1
     assert unknown_fraction(model, tones([750, 900, 1000])) == 1
+
+
+def test_the_familiarity_adds_its_three_terms():
+    rule = UnknownRule(0, (1, 1), prototypes=[(1, 0), (0, -1)], rivals=[(0, 0.5), (-0.5, 0)], logit_weight=0.1)
+    # From the centre, the embedding has the direction (3/5, 4/5).
+    assert rule.familiarity(np.array([[2.0, -7.0]]), np.array([[4.0, 5.0]])).item() == pytest.approx(0.6 - 0.4 + 0.2)
+
+
+def test_a_large_background_gives_a_rival_for_each_of_its_kinds(trained):
+    model, kinds = copy.deepcopy(trained), (500, 1000, 5000)
+    rule = fit_unknown_rule(model, clips(8), tones(np.repeat(kinds, 20)))
+    with torch.no_grad():
+        embeddings = model.embed(torch.from_numpy(np.stack([clip.audio for clip in tones(kinds)]))).numpy()
+    assert len(set(((embeddings - rule.centre) @ np.array(rule.rivals).T).argmax(axis=1))) == len(kinds)
+    assert (unknown_fraction(model, tones(kinds)), unknown_fraction(model, clips(10, seed=50))) == (1, 0)
 
 
 def test_silent_clips_and_detectors_are_refused():

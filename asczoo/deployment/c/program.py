@@ -116,11 +116,14 @@ def _answer_tables(spec: Spec) -> tuple[str, int]:
     macros = defines(
         HAS_UNKNOWN_RULE=bool(spec.unknown),
         LEAST_FAMILIARITY=rule.threshold,
+        STEEPNESS=rule.steepness,
+        LOGIT_WEIGHT=rule.logit_weight,
         PROTOTYPES=len(rule.prototypes),
+        RIVALS=len(rule.rivals),
         FEATURES=len(rule.centre),
     )
     if rule.prototypes:
-        prototypes = np.array(rule.prototypes, np.float32)
+        prototypes = np.array(rule.prototypes + rule.rivals, np.float32)
         scales = np.maximum(np.abs(prototypes).max(axis=1, keepdims=True) / 127, np.float32(1e-20))
         tables.array("centre", np.array(rule.centre, np.float32))
         tables.array("prototypes", (prototypes / scales).round().astype(np.int8))

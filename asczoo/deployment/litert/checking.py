@@ -92,10 +92,10 @@ def check_tensors(job: Job, built: Built, windows: Samples, spectrograms: np.nda
         for name, value in graph.outputs.items():
             like = graph.values[value]
             _compare(reals[name], dequantize(found[value], like) if like.scale else found[value], f"the {name}")
-        scores, _, unknown, _ = decide(job.compiled.spec, reals)
-        _compare(reals["scores"], scores, "the scores")
-        if unknown is not None:
-            _compare(reals["unknown"], unknown[0], "the rule for unknown sounds")
+        scores = decide(job.compiled.spec, reals)
+        _compare(reals["scores"], scores.clip, "the scores")
+        for name in reals.keys() & {"unknown", "known"}:
+            _compare(reals[name], getattr(scores, name)[0], "the rule for unknown sounds")
 
 
 def device_vectors(built: Built, spectrograms: np.ndarray) -> dict[str, np.ndarray]:
@@ -115,7 +115,8 @@ def _check_stored(built: Built, file: Any) -> None:
         return np.sort(array, None).astype(float).tobytes()
 
     tensors = schema().ModelT.InitFromPackedBuf(built.content).subgraphs[0].tensors
-    stored = {numbers(file.get_tensor(number)) for number, tensor in enumerate(tensors) if tensor.buffer}
+    constants = [file.get_tensor(number) for number, tensor in enumerate(tensors) if tensor.buffer]
+    stored = set(map(numbers, constants))
     stored |= {numbers(tensor.quantization.scale) for tensor in tensors if tensor.quantization}
     for node in built.network.nodes:
         arrays = [x for x in node.inputs if node.kind in ("Constant", "Conv") and not isinstance(x, str)]
@@ -127,8 +128,10 @@ def _check_stored(built: Built, file: Any) -> None:
         )
         if not is_in_range or not stored.issuperset(map(numbers, arrays)):
             raise _disagreement(f"a tensor of {_place(node)}")
+    floats = {(x.shape, numbers(x)) for x in constants if x.dtype == np.float32}
     for node in (node for node in built.other_nodes if node.kind != "Pad"):
-        if not stored.issuperset(numbers(x) for x in node.inputs if getattr(x, "dtype", None) == np.float32):
+        needed: list[Any] = [x for x in node.inputs if getattr(x, "dtype", None) == np.float32]
+        if not floats.issuperset((x.shape, numbers(x)) for x in needed):
             raise _disagreement(f"a tensor of {_place(node)}")
 
 

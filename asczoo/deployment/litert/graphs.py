@@ -29,10 +29,11 @@ def decide(spec: Spec, values: Mapping[str, np.ndarray | Symbol]) -> Scores:
 
 
 def rules_graph(spec: Spec, shapes: Mapping[str, tuple[int, ...]]) -> Graph:
-    """Build `decide` as a graph. It gives "scores" (1, classes), and "unknown" (1,) if the model has that rule."""
+    """Build `decide` as a graph. It gives "scores" (1, classes), and "unknown" and "known" (1,) where they apply."""
     graph = Graph("waveform")
-    scores, _, unknown, _ = decide(spec, {name: Symbol(graph.add, name) for name in shapes})
-    graph.outputs = {"scores": scores.name} | ({"unknown": unknown.apply("Reshape", [1]).name} if unknown else {})
+    scores = decide(spec, {name: Symbol(graph.add, name) for name in shapes})
+    flags = {name: value for name in ("unknown", "known") if (value := getattr(scores, name))}
+    graph.outputs = {"scores": scores.clip.name} | {name: x.apply("Reshape", [1]).name for name, x in flags.items()}
     return _fixed(graph, shapes, RULES)
 
 

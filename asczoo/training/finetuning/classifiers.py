@@ -94,9 +94,12 @@ def finetune_classifier(
     tuned, history = train_copy(start, training, audio, background, held, plan, settings, epochs, folder)
     # With one recording of each class, nothing shows how much the next one may differ.
     can_reject = not has_tags and (len(clips) > len(labels) or bool(others or held))
-    negatives, options = background.sample(), (plan.rejected[bool(others)], settings.seed, settings.progress)
+    negatives, options = (
+        background.training or background.sample(),
+        (plan.rejected[bool(others)], settings.seed, settings.progress),
+    )
     trials = set_rule(tuned, training, negatives, held, *options) if can_reject else None
-    scores = evaluate(tuned, held + negatives, settings.progress) if held else None
+    scores = evaluate(tuned, held + background.sample(), settings.progress) if held else None
     unseen, fewest = held, min(Counter(name for clip in clips for name in clip_classes(clip) or ()).values())
     if len(training) < len(clips) and fewest < (plan.plenty_with_background if others else plan.plenty):
         notes.append(

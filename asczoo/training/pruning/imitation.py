@@ -68,16 +68,23 @@ def transfer_rule(rule: UnknownRule, original: AudioModel, small: AudioModel, wi
     (old_logits, old), (new_logits, new) = _hear(original, windows), _hear(small, windows)
     moved = rule
     if rule.prototypes:
-        centred = old - old.mean(0)
-        product = centred.T @ centred
-        ridge = (_RIDGE * product.diagonal().mean() + 1e-12) * np.eye(len(product))
-        mapping = np.linalg.solve(product + ridge, centred.T @ new)
-        centre, directions = new.mean(0) + (rule.centre - old.mean(0)) @ mapping, rule.prototypes @ mapping
-        directions /= np.maximum(np.linalg.norm(directions, axis=1, keepdims=True), 1e-12)
-        moved = UnknownRule(0, *(values.round(_DECIMALS).tolist() for values in (centre, directions)))
+        centre = new.mean(0) + (rule.centre - old.mean(0)) @ _linear_map(old - old.mean(0), new)
+        # The new vectors give each window about the same products as the old ones did.
+        mapping = _linear_map(new - centre, old - rule.centre).T
+        prototypes, rivals = (np.reshape(rows, (-1, len(mapping))) @ mapping for rows in (rule.prototypes, rule.rivals))
+        length = np.linalg.norm(new - centre, axis=1).mean() / np.linalg.norm(old - rule.centre, axis=1).mean()
+        values = {"centre": centre, "prototypes": length * prototypes, "rivals": length * rivals}
+        moved = replace(rule, **{name: each.round(_DECIMALS).tolist() for name, each in values.items()})
     before, after = rule.familiarity(old_logits, old), moved.familiarity(new_logits, new)
     threshold = after.mean() + (rule.threshold - before.mean()) * after.std() / max(before.std(), 1e-12)
     return replace(moved, threshold=round(float(threshold), _DECIMALS))
+
+
+def _linear_map(inputs: np.ndarray, targets: np.ndarray) -> np.ndarray:
+    """The matrix that best maps the rows of `inputs` to those of `targets`, by ridge regression."""
+    product = inputs.T @ inputs
+    ridge = (_RIDGE * product.diagonal().mean() + 1e-12) * np.eye(len(product))
+    return np.linalg.solve(product + ridge, inputs.T @ targets)
 
 
 def _hear(model: AudioModel, windows: Tensor) -> list[np.ndarray]:

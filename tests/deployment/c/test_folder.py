@@ -61,7 +61,7 @@ int main(void)
     float scores[ASCZOO_CLASSES];
     asczoo_events_start(&events, print, NULL);
     while (fread(scores, sizeof scores, 1, stdin))
-        asczoo_events_push(&events, scores);
+        asczoo_events_push(&events, scores, 1.0f);
     asczoo_events_finish(&events);
     return 0;
 }
@@ -107,16 +107,18 @@ def test_two_models_share_a_program_and_labels_stay_text():
     assert output.split("|") == ["door 2;pet 2;door 0;pet 0;", *HARD_LABELS]
 
 
-@pytest.mark.parametrize("with_prototypes", [False, True])
-def test_a_sound_of_no_class_is_unknown(with_prototypes):
+@pytest.mark.parametrize("rule", ["logits", "prototypes", "rivals"])
+def test_a_sound_of_no_class_is_unknown(rule):
     model = in_int8(trained())
     windows = np.stack([recording((label, 0.5)) for label in LABELS])
     with torch.no_grad():
         logits, embeddings = (each.numpy() for each in model.forward_and_embed(torch.from_numpy(windows)))
-    if with_prototypes:  # only the first and the last class have one
-        centred = embeddings - embeddings.mean(axis=0)
-        directions = centred / np.linalg.norm(centred, axis=1, keepdims=True)
-        model.unknown, expected = UnknownRule(0.98, embeddings.mean(axis=0), directions[::2]), [False, True, False]
+    centre = embeddings.mean(axis=0)
+    directions = (embeddings - centre) / np.linalg.norm(embeddings - centre, axis=1, keepdims=True)
+    if rule == "prototypes":  # only the first and the last class have one
+        model.unknown, expected = UnknownRule(0.98, centre, directions[::2]), [False, True, False]
+    elif rule == "rivals":  # the rival cancels the last prototype
+        model.unknown, expected = UnknownRule(0.3, centre, directions, directions[2:]), [False, False, True]
     else:
         largest = logits.max(axis=1)
         model.unknown, expected = UnknownRule(np.sort(largest)[:2].mean()), (largest == largest.min()).tolist()
@@ -124,9 +126,12 @@ def test_a_sound_of_no_class_is_unknown(with_prototypes):
     assert window_scores(program, build(checker_files(program)), windows).unknown[:, 0].tolist() == expected
 
 
-@pytest.mark.parametrize(("tagger", "hop"), [(False, None), (True, 0.1)])
-def test_the_events_are_those_of_detect(tagger, hop):
+@pytest.mark.parametrize(("tagger", "hop", "has_rule"), [(False, None, False), (True, 0.1, False), (False, None, True)])
+def test_the_events_are_those_of_detect(tagger, hop, has_rule):
     model = asczoo.AudioModel(trained().frontend, trained().network, LABELS, clip_seconds=0.5, tagger=tagger)
+    if has_rule:  # the prototype is zero, so that its rounding to eight bits changes nothing
+        zeros = np.zeros(model.embed(torch.zeros(1, 8000)).shape[1])
+        model.unknown = UnknownRule(0.05, zeros, [zeros], logit_weight=0.1)
     model.decoding = {"hop_seconds": hop, "thresholds": {"hum": 0.7}, "gap_seconds": {"whistle": 0.9}}
     samples = recording(("hum", 1), (None, 1.5), ("whistle", 1), ("hiss", 0.7), ("whistle", 0.6), ("hum", 2))
     samples = samples[: len(samples) - (len(samples) - model.clip_samples) % model.spec.event_hop_samples]

@@ -131,12 +131,12 @@ void asczoo_events_start(asczoo_events *events, asczoo_event_handler *handler, v
     events->context = context;
 }
 
-void asczoo_events_push(asczoo_events *events, const float *scores)
+void asczoo_events_push(asczoo_events *events, const float *scores, float weight)
 {
     if (events->handler) {
         float *latest = append(&events->median, events->scores, ASCZOO_MEDIAN_WINDOWS);
         for (int label = 0; label < ASCZOO_CLASSES; label++)
-            latest[label] = scores ? scores[label] : 0.0f;
+            latest[label] = weight * scores[label];
         pass_medians(events, false);
     }
 }

@@ -29,8 +29,8 @@ typedef struct {
 /* With no handler, the other functions do nothing. */
 void asczoo_events_start(asczoo_events *events, asczoo_event_handler *handler, void *context);
 
-/* Take the next window's scores. NULL stands for a silent or unknown window, whose scores count as zero. */
-void asczoo_events_push(asczoo_events *events, const float *scores);
+/* Take the next window's scores, which are multiplied by `weight`. */
+void asczoo_events_push(asczoo_events *events, const float *scores, float weight);
 
 void asczoo_events_finish(asczoo_events *events);
 

@@ -28,48 +28,67 @@ static int highest(const float *scores)
     return best;
 }
 
-/* How familiar a sound is: its largest cosine to a class's prototype, or without prototypes its largest logit. */
-static float familiarity(const float *logits, const float *embedding)
-{
 #if PROTOTYPES
-    float squares = 1e-12f, largest = -INFINITY;
-    (void)logits;
-    for (int32_t i = 0; i < FEATURES; i++)
-        squares += (embedding[i] - centre[i]) * (embedding[i] - centre[i]);
-    for (int32_t row = 0; row < PROTOTYPES; row++) {
+/* The largest product of the centred embedding with the rows of `prototypes` from `first` up to `stop`. */
+static float largest_product(const float *embedding, int32_t first, int32_t stop)
+{
+    float largest = first < stop ? -INFINITY : 0.0f;
+    for (int32_t row = first; row < stop; row++) {
         float product = 0.0f;
         for (int32_t i = 0; i < FEATURES; i++)
             product += (embedding[i] - centre[i]) * prototypes[row * FEATURES + i];
         product *= prototype_scales[row];
         largest = product > largest ? product : largest;
     }
-    return largest / sqrtf(squares);
+    return largest;
+}
+#endif
+
+/* How familiar a sound is, as in asczoo's UnknownRule. Without prototypes, it is the largest logit. */
+static float familiarity(const float *logits, const float *embedding)
+{
+#if PROTOTYPES
+    const float rival = largest_product(embedding, PROTOTYPES, PROTOTYPES + RIVALS);
+    float squares = 1e-12f;
+    for (int32_t i = 0; i < FEATURES; i++)
+        squares += (embedding[i] - centre[i]) * (embedding[i] - centre[i]);
+    return (largest_product(embedding, 0, PROTOTYPES) - rival) / sqrtf(squares) +
+           LOGIT_WEIGHT * logits[highest(logits)];
 #else
     (void)embedding;
     return logits[highest(logits)];
 #endif
 }
 
+static float sigmoid(float x)
+{
+    return 1.0f / (1.0f + expf(x < -80.0f ? 80.0f : -x));
+}
+
 static void score_window(void)
 {
-    float *scores = arena.scores;
+    float *scores = arena.scores, weight = 0.0f;
     asczoo_window window = {arena.next_start, scores, -1, asczoo_frontend_is_silent(&arena.frontend), false};
     if (window.silent) {
         for (int i = 0; i < ASCZOO_CLASSES; i++)
             scores[i] = ASCZOO_IS_TAGGER ? 0.0f : 1.0f / ASCZOO_CLASSES;
     } else {
         const float *embedding = asczoo_run_network(&arena.frontend, &arena.network, scores);
-        window.unknown = HAS_UNKNOWN_RULE && familiarity(scores, embedding) < LEAST_FAMILIARITY;
+        const float margin = HAS_UNKNOWN_RULE ? familiarity(scores, embedding) - LEAST_FAMILIARITY : 0.0f;
+        window.unknown = margin < 0.0f;
+        /* For events, a classifier's scores are weighted by how likely the window is to hold one of its classes. */
+        if (!window.unknown)
+            weight = HAS_UNKNOWN_RULE && !ASCZOO_IS_TAGGER ? sigmoid(STEEPNESS * margin) : 1.0f;
         if (!ASCZOO_IS_TAGGER)
             asczoo_softmax_float(1, ASCZOO_CLASSES, scores, scores);
         for (int i = 0; ASCZOO_IS_TAGGER && i < ASCZOO_CLASSES; i++)
-            scores[i] = 1.0f / (1.0f + expf(scores[i] < -80.0f ? 80.0f : -scores[i]));
+            scores[i] = sigmoid(scores[i]);
         window.label = window.unknown ? -1 : highest(scores);
     }
     arena.next_start += (uint64_t)arena.hop;
     if (arena.on_window)
         arena.on_window(&window, arena.context);
-    asczoo_events_push(&arena.events, window.label < 0 ? NULL : scores);
+    asczoo_events_push(&arena.events, scores, weight);
 }
 
 bool asczoo_start(int32_t hop, asczoo_window_handler *on_window, asczoo_event_handler *on_event, void *context)
