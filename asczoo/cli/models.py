@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from asczoo.errors import ModelError
+from asczoo.memory import keep_freed_memory
 from asczoo.zoo.pretrained import DEFAULT_MODEL, locate
 
 if TYPE_CHECKING:
@@ -14,6 +15,7 @@ def open_runner(reference: str | None, device: str, threads: int | None = None) 
     """Return the model's full name, where it is stored, and its runner. On the CPU that needs no torch."""
     from asczoo.runtime.loading import default_threads, load
 
+    keep_freed_memory()
     name, place = locate(reference or DEFAULT_MODEL)
     is_file = isinstance(place, Path) and place.is_file()
     if is_file and device not in ("cpu", "auto"):

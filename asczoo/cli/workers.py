@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
-from asczoo.memory import keep_freed_memory
 from asczoo.progress import progress_bar
 
 if TYPE_CHECKING:
@@ -43,7 +42,6 @@ def _start(runner: "Runner", method: Callable[[list[Path]], Iterable[object]]) -
     global _work
     signal.signal(signal.SIGINT, signal.SIG_DFL)  # Ctrl-C ends a worker without a traceback
     gc.freeze()  # a garbage collection would copy every page that is shared with the parent
-    keep_freed_memory()
     runner.threads, _work = 1, method
 
 

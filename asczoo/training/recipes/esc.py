@@ -31,7 +31,7 @@ from asczoo.zoo.factories.fused_mobile import LEVEL_FREE_FRONTEND
 _CREDIT = (
     "Collected and labelled by K. J. Piczak, from recordings by the Freesound authors named in the data set's licence"
 )
-_NEGATIVES, _NEGATIVE_CLASSES = 16_000, 10
+_NEGATIVES, _NEGATIVE_CLASSES = 24_000, 10
 
 
 @dataclass(frozen=True)
@@ -56,7 +56,8 @@ class ESCSettings(RecipeSettings):
         noise: The fraction of examples with synthetic noise, 3 to 25 dB under them.
         others: A folder of other sounds, to train on as negatives. Without it, the rule for unknown sounds compares
             embeddings with the mean of each class.
-        others_having: The classes of `fused_mobile.general` that the negatives are of. Other recordings are mixed in.
+        others_having: The classes of `fused_mobile.general` that the negatives are of, in equal parts. Music is more
+            varied than speech, so it is listed several times. Other recordings are mixed in.
         threshold: With `others`, a window is unknown if its largest logit is under this, before the temperature.
         temperature: The logits are divided by it at the end, since training on mixes leaves a model too unsure.
         int8: Whether to quantize the result, calibrated on the training folds. The float model is kept in stages/.
@@ -77,7 +78,7 @@ class ESCSettings(RecipeSettings):
     clipping: float = 0.0
     noise: float = 0.0
     others: str | None = None
-    others_having: tuple[str, ...] = ("Speech", "Music")
+    others_having: tuple[str, ...] = ("Speech", "Music", "Music", "Music")
     threshold: float = 0.0
     temperature: float = 0.6
     int8: bool = False

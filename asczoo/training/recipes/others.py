@@ -31,15 +31,16 @@ def negative_mixtures(folder: str, having: Sequence[str], count: int, seed: int,
     """`count` one-second clips of no class, at 16 kHz, with as many for each of the general tagger's classes `having`.
 
     Each is a recording of that class from the folder, at another speed, often over other recordings of the folder.
+    A class that is listed twice gets twice as many.
     """
     clips, scores = _tagged(folder, having, progress)
     audio = decode_clips(clips, SAMPLE_RATE, progress=progress)
     mixtures: list[Mixture] = []
-    for label, column in zip(having, scores.T, strict=True):
+    for place, (label, column) in enumerate(zip(having, scores.T, strict=True)):
         if not (wanted := column >= _CLEAR).any():
             raise DataError(f"{folder} holds no recording of {label}.")
         mixer = Mixer(audio, wanted, [], synthetic=0, foreground=wanted)
-        made = (mixer(number, number) for number in itertools.count(seed << 32))
+        made = (mixer(number, number) for number in itertools.count((seed << 40) + (place << 32)))
         # A mixture that is not `labelled` was changed so much that it could pass for another sound.
         mixtures += itertools.islice((mixture for mixture in made if mixture.labelled), count // len(having))
     return [Clip(mixture.window, tags=(), sample_rate=SAMPLE_RATE) for mixture in mixtures]
