@@ -19,11 +19,14 @@ from asczoo.data import esc50
 from asczoo.errors import ModelError
 from asczoo.training import keep_freed_memory
 
+INT8_EPOCHS = 2
+
 
 def row(name, model, seconds, budget, training, test):
     stored = asczoo.quantize(model, training)
     report = asczoo.audit(stored, budget=budget)
-    accuracies = (f"{asczoo.evaluate(each, test).accuracy:.2%}" for each in (model, stored))
+    forms = model, stored, asczoo.quantize(model, training, epochs=INT8_EPOCHS)
+    accuracies = (f"{asczoo.evaluate(each, test).accuracy:.2%}" for each in forms)
     return [name, f"{report.param_bytes:,}", f"{report.macs:,}", report.fits, *accuracies, round(seconds)]
 
 
@@ -69,7 +72,7 @@ def main():
     if arguments.narrow_steps:
         width = widest_that_fits(model, budget)
         models.append((f"width {width}", *train_narrow(model, width, arguments.narrow_steps, arguments.data)))
-    header = ["model", "INT8 bytes", "MACs", "fits", "float", "INT8", "CPU seconds"]
+    header = ["model", "INT8 bytes", "MACs", "fits", "float", "INT8", f"INT8, trained for {INT8_EPOCHS} epochs", "CPU seconds"]
     print_table(header, (row(*each, budget, training, test) for each in models))
 
 

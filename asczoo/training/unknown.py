@@ -110,15 +110,17 @@ def set_rule(
     rule, whitening = _prototype_rule(training, negatives, random)
     if not isinstance(held_out, np.ndarray):
         held_out = _familiarities(rule, _pieces(model, held_out, random, progress))
-    estimates = []
+    estimates = []  # pairs of familiarities and a factor on the fraction that may fall under the threshold
     if len(held_out) * rejected < _ENOUGH_REJECTED:
         altered = _pieces(model, clips * math.ceil(_FEWEST_ALTERED / len(clips)), random, progress, alter=True)
-        estimates = [_familiarities(rule, altered), _left_out_familiarities(rule, whitening, training)]
+        # A prototype of few recordings gets worse without one of them, so that estimate is too cautious.
+        factor = 1 + 2 * len(rule.prototypes) / len(training)
+        estimates = [(_familiarities(rule, altered), 1.0), (_left_out_familiarities(rule, whitening, training), factor)]
 
     def bound(fraction: float) -> float:
         # Even a few held-out recordings can show that an estimate from the training clips is far too high.
         measured = _lower_bound(held_out, max(fraction, 1.5 / (len(held_out) + 1)))
-        return min([measured, *(_lower_bound(values, fraction) for values in estimates)])
+        return min([measured, *(_lower_bound(values, min(factor * fraction, 0.5)) for values, factor in estimates)])
 
     threshold = bound(rejected)
     if negatives:  # A few recordings give a noisy bound, so the background steadies it, within a limit.
