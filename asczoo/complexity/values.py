@@ -68,7 +68,8 @@ class ValueMode(TorchFunctionMode):
 
     def _running_module(self) -> str:
         # Hooks would also give the module, but all threads that run the network would share them.
-        frame = inspect.currentframe()
+        # This frame is skipped, because reading its locals would make a cycle that keeps every activation alive.
+        frame = inspect.currentframe().f_back  # type: ignore[union-attr]
         while frame and not (frame.f_code.co_argcount and id(frame.f_locals.get("self")) in self._paths):
             frame = frame.f_back
         return self._paths[id(frame.f_locals["self"])] if frame else ""

@@ -1,6 +1,8 @@
 import copy
+import gc
 import json
 import pickle
+import weakref
 from dataclasses import replace
 from pathlib import Path
 
@@ -287,3 +289,15 @@ def test_a_checkpoint_with_another_scheme_is_refused(change, tmp_path):
     path.write_text(json.dumps(config))
     with pytest.raises(CheckpointError):
         asczoo.load(path.parent)
+
+
+def test_activations_are_freed_without_a_garbage_collection():
+    model, seen = asczoo.create("fused_mobile.esc50_int8"), []
+    model.network.stem.register_forward_hook(lambda *arguments: seen.append(weakref.ref(arguments[-1])))
+    gc.disable()
+    try:
+        with torch.no_grad():
+            model(torch.randn(1, 16_000))
+        assert [reference() for reference in seen] == [None]
+    finally:
+        gc.enable()
