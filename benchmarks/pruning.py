@@ -72,7 +72,7 @@ def main():
     if arguments.narrow_steps:
         width = widest_that_fits(model, budget)
         models.append((f"width {width}", *train_narrow(model, width, arguments.narrow_steps, arguments.data)))
-    header = ["model", "INT8 bytes", "MACs", "fits", "float", "INT8", f"INT8, trained for {INT8_EPOCHS} epochs", "CPU seconds"]
+    header = ["model", "INT8 bytes", "MACs", "fits", "float", "INT8", f"INT8, epochs={INT8_EPOCHS}", "CPU seconds"]
     print_table(header, (row(*each, budget, training, test) for each in models))
 
 
