@@ -27,6 +27,7 @@ import asczoo
 from asczoo.audio import load_audio
 from asczoo.audio.windows import adjacent_windows
 from asczoo.data import load_clips, split_clips
+from asczoo.runtime.decisions import PAUSE_RATIO
 from asczoo.training import keep_freed_memory
 from asczoo.training.general.teacher import Teacher
 from asczoo.zoo import open_model
@@ -43,7 +44,7 @@ Method = Callable[[Clips, Clips], float]
 def windows_with_sound(samples: np.ndarray, size: int) -> np.ndarray:
     """Windows side by side, without those that are 30 dB under the loudest."""
     windows = adjacent_windows(samples, size)
-    return windows[windows.std(axis=1) >= 0.03 * windows.std(axis=1).max()]
+    return windows[windows.std(axis=1) >= PAUSE_RATIO * windows.std(axis=1).max()]
 
 
 def mfcc_statistics(path: Path) -> np.ndarray:

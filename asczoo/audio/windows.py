@@ -38,7 +38,7 @@ class Windower:
         held = held[starts.start - (self.length - len(held)) :]
         if self.hop == self.size or not starts:
             return Windows(held[: len(starts) * self.size].reshape(-1, self.size), list(starts))
-        return Windows(np.array([held[n * self.hop :][: self.size] for n in range(len(starts))]), list(starts))
+        return Windows(np.lib.stride_tricks.sliding_window_view(held, self.size)[:: self.hop].copy(), list(starts))
 
     def flush(self) -> Windows:
         """End the stream and return the last window, if any samples are still uncovered."""
