@@ -169,7 +169,7 @@ class LogMel(nn.Module):
         """(batch, frames, fft_size) -> real and imaginary parts, (batch, frames, bins, 2)."""
         windowed = frames * self.window
         if self.settings["remove_dc"]:
-            windowed = windowed.addcmul(windowed.sum(dim=2, keepdim=True), self.window / -self.window.sum())
+            windowed.addcmul_(windowed.sum(dim=2, keepdim=True), self.window / -self.window.sum())
         return torch.view_as_real(torch.fft.rfft(windowed))
 
     def _dense(self, frames: Tensor) -> Tensor:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -78,13 +79,17 @@ class EventFiles:
         raven: Path | None = None,
         plot: Path | None = None,
     ) -> None:
-        # Relative to the folder that the recordings share, so usually bare file names, as in DCASE's tables.
-        paths = {path: Path(os.path.abspath(path)) for path in recordings}  # noqa: PTH100 (links keep their names)
-        shared = os.path.commonpath([path.parent for path in paths.values()])
-        self.names = {path: absolute.relative_to(shared) for path, absolute in paths.items()}
+        self.recordings = recordings
         self.tsv, self.plots = tsv, self._destinations(plot, ".png")
         self.labels = self._destinations(audacity, ".txt")
         self.selections = self._destinations(raven, ".Table.1.selections.txt")
+
+    @cached_property
+    def names(self) -> dict[Path, Path]:
+        """Each recording relative to the folder that all share. That is usually a bare name, as in DCASE's tables."""
+        paths = {path: Path(os.path.abspath(path)) for path in self.recordings}  # noqa: PTH100 (links keep their names)
+        shared = os.path.commonpath([path.parent for path in paths.values()])
+        return {path: absolute.relative_to(shared) for path, absolute in paths.items()}
 
     def check(self, model: str | Path, overwrite: bool, csv: Path | None) -> None:
         """Refuse names that cannot be written, or that would destroy something. Call it before any audio is read."""
@@ -97,7 +102,7 @@ class EventFiles:
         outputs = list(filter(None, [csv, self.tsv, *each]))
         for path in filter(Path.is_dir, outputs):
             raise DataError(f"{path} is a folder; choose another name")
-        check_outputs(outputs, [*self.names, model], overwrite)
+        check_outputs(outputs, [*self.recordings, model], overwrite)
 
     def write(self, found: dict[Path, list[Event]], spec: Spec, channel: int | None) -> None:
         """Write the files. They are marked as predictions, so that they are never taken for annotations."""

@@ -107,18 +107,20 @@ def _heard(spec: Spec, found: Prediction) -> list[str]:
     """Return a classifier's label, or all labels that a tagger or a detector heard, best first."""
     from asczoo.spec.decoding import DEFAULT_THRESHOLD
 
-    if found.label is None or spec.task == "classification":
-        return [found.label] if found.label else []
-    ranked = found.top(len(found.scores))
+    if (best := found.label) is None or spec.task == "classification":
+        return [best] if best else []
     if spec.task == "detection":
         detected = {event.label for event in found.events}
-        return [label for label, _ in ranked if label in detected]
-    return [label for label, score in ranked if score >= spec.decoding.clip_thresholds.get(label, DEFAULT_THRESHOLD)]
+        heard = [label for label in found.scores if label in detected]
+    else:
+        least = spec.decoding.clip_thresholds
+        heard = [label for label, score in found.scores.items() if score >= least.get(label, DEFAULT_THRESHOLD)]
+    return sorted(heard, key=found.scores.__getitem__, reverse=True)
 
 
 def _print_summary(name: str, spec: Spec, found: dict[Path, Prediction], top: int | None) -> None:
     def answers(one: Prediction) -> list[tuple[str, str]]:
-        if top or spec.task != "tagging" or one.label is None:
+        if top or spec.task != "tagging" or one.silent or one.unknown:
             return _best(one, top or 1)
         heard = [(label, f"{one.scores[label]:.1%}") for label in _heard(spec, one)[:_TOP]]
         return heard or [(f"none (nearest: {label})", score) for label, score in _best(one, 1)]

@@ -34,7 +34,7 @@ def recording_files(recordings: list[Path]) -> list[Path]:
     paths = []
     for path in recordings:
         if os.path.isdir(path):  # noqa: PTH112 (never raises)
-            from asczoo.data.locating import audio_files
+            from asczoo.audio.searching import audio_files
 
             if not (inside := audio_files(path)):
                 raise AudioError(f"{path}: there is no audio file in this folder or under it")

@@ -14,8 +14,8 @@ if TYPE_CHECKING:
 
 Outcome = TypeVar("Outcome")
 
-# Small jobs keep every process busy to the end, and large ones cost less to send.
-_LEAST_JOB_FILES, _MOST_JOB_FILES, _JOBS_A_PROCESS = 20, 100, 10
+# Large jobs cost less to send. They get smaller towards the end, so that the processes finish together.
+_LEAST_JOB_FILES, _MOST_JOB_FILES = 20, 100
 _work: Callable[[list[Path]], Iterable[object]]  # what a worker process does with a job
 
 
@@ -29,9 +29,13 @@ def each_file(runner: "Runner", method: Callable[..., Iterator[Outcome]], paths:
     import multiprocessing
     from concurrent.futures import ProcessPoolExecutor
 
-    size = min(max(len(paths) // (processes * _JOBS_A_PROCESS), _LEAST_JOB_FILES), _MOST_JOB_FILES)
+    jobs, first = [], 0
+    while left := len(paths) - first:
+        size = min(max(left // (2 * processes), _LEAST_JOB_FILES), _MOST_JOB_FILES, left)
+        jobs.append(paths[first : (first := first + size)])
+    gc.freeze()  # a garbage collection would copy every page that the processes share
     with ProcessPoolExecutor(processes, multiprocessing.get_context("fork"), _start, (runner, method)) as pool:
-        results = pool.map(_do, [paths[first : first + size] for first in range(0, len(paths), size)])
+        results = pool.map(_do, jobs)
         with progress_bar("Scoring", len(paths)) as advance:
             for outcomes in results:
                 advance(len(outcomes))
@@ -41,7 +45,6 @@ def each_file(runner: "Runner", method: Callable[..., Iterator[Outcome]], paths:
 def _start(runner: "Runner", method: Callable[[list[Path]], Iterable[object]]) -> None:
     global _work
     signal.signal(signal.SIGINT, signal.SIG_DFL)  # Ctrl-C ends a worker without a traceback
-    gc.freeze()  # a garbage collection would copy every page that is shared with the parent
     runner.threads, _work = 1, method
 
 

@@ -7,10 +7,11 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Literal, get_args
 
+from asczoo.audio.searching import has_audio
 from asczoo.data.clip import Clip, ListedClips
 from asczoo.data.folders import class_folders
 from asczoo.data.label_files import table_clips
-from asczoo.data.locating import has_audio, locate_files
+from asczoo.data.locating import locate_files
 from asczoo.errors import DataError
 from asczoo.tables import Table, read_table
 

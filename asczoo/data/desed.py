@@ -6,10 +6,10 @@ from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 
+from asczoo.audio.searching import audio_files
 from asczoo.data.clip import ListedClips
 from asczoo.data.datasets import Subset
 from asczoo.data.label_files import COLUMNS, table_clips
-from asczoo.data.locating import audio_files
 from asczoo.errors import DataError
 from asczoo.tables import read_table
 

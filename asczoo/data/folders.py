@@ -8,6 +8,7 @@ from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
+from asczoo.audio.searching import audio_files, has_audio, walk
 from asczoo.data.clip import Clip, ListedClips, clip_classes
 from asczoo.data.label_files import (
     check_time_unit,
@@ -18,7 +19,7 @@ from asczoo.data.label_files import (
     open_label_file,
     recording_clip,
 )
-from asczoo.data.locating import Finder, audio_files, has_audio, walk
+from asczoo.data.locating import Finder
 from asczoo.errors import DataError
 from asczoo.event_tables import read_unheaded
 from asczoo.tables import Table, read_table

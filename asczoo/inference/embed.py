@@ -8,7 +8,7 @@ from typing import Literal, overload
 import numpy as np
 
 from asczoo.audio import AudioSource
-from asczoo.data.locating import audio_files
+from asczoo.audio.searching import audio_files
 from asczoo.errors import AudioError
 from asczoo.inference.predictor import as_runner
 from asczoo.model import AudioModel

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -66,11 +67,11 @@ class Prediction:
     @property
     def label(self) -> str | None:
         """The most probable label, or None if the recording is `silent` or `unknown`."""
-        return None if self.silent or self.unknown else self.top(1)[0][0]
+        return None if self.silent or self.unknown else max(self.scores, key=self.scores.__getitem__)
 
     def top(self, count: int = 5) -> list[tuple[str, float]]:
         """The `count` most probable labels with their probabilities, best first."""
-        return sorted(self.scores.items(), key=lambda item: -item[1])[:count]
+        return sorted(self.scores.items(), key=itemgetter(1), reverse=True)[:count]
 
     @cached_property
     def timeline(self) -> list[Segment]:
