@@ -76,6 +76,8 @@ def test_the_tau_recipes(tau, tmp_path, name, changes, stages):
     assert {path.name for path in (tmp_path / "stages").iterdir()} == stages
     assert all(math.isfinite(float(log(tmp_path / "stages" / stage)[-1]["loss"])) for stage in stages)
     assert bool(model.quantization) == (name == "bc_pacn")
+    if model.quantization:  # `steps` is the length of the float stage alone
+        assert len(log(tmp_path / "stages" / "int8")) == recipe_settings(name, {}).int8_epochs
     assert list(model.report.by_device_group) == ["real", "seen", "unseen"]
     assert model.card.data.startswith("12 clips" if "split" in changes else "18 clips")
     saved = json.loads((tmp_path / "settings.json").read_text())
