@@ -92,3 +92,17 @@ def small_model(labels=tuple(LABELS), clip_seconds=0.5, sample_rate=16_000):
         nn.Linear(16, len(labels)),
     )
     return asczoo.AudioModel(frontend, network, labels=list(labels), clip_seconds=clip_seconds)
+
+
+class BandMeter:
+    """A teacher that needs no file: each class is a band, and its logit grows with the band's part of the power."""
+
+    labels = ("low", "high", "never")
+
+    def __init__(self, path):
+        pass
+
+    def __call__(self, window):
+        power = np.abs(np.fft.rfft(window)) ** 2
+        bands = np.add.reduceat(power, [0, 600, 2000, 4000]) / power.sum()
+        return np.array([12 * bands[0] - 6, 6 - 12 * bands[0], -9]), bands

@@ -1,9 +1,11 @@
+import numpy as np
 import pytest
 import torch
 
 import asczoo
 from asczoo.errors import TrainingError
-from tests.sounds import LABELS, sound, write_audio
+from asczoo.training.recipes import general, others
+from tests.sounds import LABELS, BandMeter, sound, write_audio, write_classes
 
 
 @pytest.fixture(scope="module")
@@ -42,3 +44,27 @@ def test_the_temperature_divides_the_logits(data, tmp_path, name):
 def test_the_test_fold_is_never_trained_on(data, tmp_path):
     with pytest.raises(TrainingError, match="among the training folds"):
         asczoo.train("esc", data, tmp_path, test_fold=4)
+
+
+def test_a_teacher_hears_only_the_training_folds_and_leaves_an_ordinary_model(data, tmp_path, monkeypatch):
+    heard, bank = [], general._bank
+    monkeypatch.setattr(general, "Teacher", BandMeter)
+    monkeypatch.setattr(general, "_bank", lambda clips, *rest: heard.extend(clips) or bank(clips, *rest))
+    settings = {"teacher": __file__, "teacher_steps": 3, "steps": 40, "batch_size": 8}
+    asczoo.train("esc", data, tmp_path / "run", model="fused_mobile.general", **settings)
+    model = asczoo.load(tmp_path / "run" / "model")
+    assert {clip.fold for clip in heard} == {1, 2, 3, 4}
+    assert [asczoo.predict(model, sound(label, seed=99), 16_000).top(1)[0][0] for label in LABELS] == LABELS
+    with pytest.raises(TrainingError, match="front end of the general weights"):
+        asczoo.train("esc", data, tmp_path / "other", mels=32, **settings)
+
+
+def test_negatives_are_the_mixtures_in_which_the_tagger_still_hears_the_class(tmp_path, monkeypatch):
+    def pitches(clips):
+        audio = asczoo.data.decode_clips(clips, 16_000)
+        return np.array([np.abs(np.fft.rfft(samples, 16_000)).argmax() for samples in audio])
+
+    monkeypatch.setattr(others, "_scores", lambda clips, *_: 1.0 * (abs(pitches(clips) - 150) < 40)[:, None])
+    negatives = others.negative_mixtures(write_classes(tmp_path), ["hum"], 60, 0, False)
+    assert 15 < len(negatives) < 60 and all(clip.tags == () for clip in negatives)
+    assert (abs(pitches(negatives) - 150) < 40).all()

@@ -54,29 +54,43 @@ class Mixer:
         self._energies: dict[int, np.ndarray] = {}
 
     def __call__(self, sound_seed: int, scene_seed: int) -> Mixture:
-        scene = np.random.default_rng([scene_seed, 1])
-        spectrum, source, labelled = self._layer(np.random.default_rng([sound_seed, 0]), scene, self._foreground)
-        if self._rooms and scene.random() < 0.3:
+        sound, scene = np.random.default_rng([sound_seed, 0]), np.random.default_rng([scene_seed, 1])
+        place = sound.random()
+        spectrum, source, labelled = self._layer(sound, scene, self._foreground, place)
+        if not labelled and sound.random() < 0.1:
+            # Neighbours in a collection are mostly of one kind, so together they make a crowd, a flock or a band.
+            for neighbour in (place + sound.normal(0, 0.002, sound.integers(1, 5))) % 1:
+                spectrum += self._layer(sound, scene, self._foreground, neighbour)[0] * log_uniform(scene, 0.3, 1)
+            spectrum = _unit(spectrum)
+        is_distant = scene.random() < (0.25 if labelled else 0.5)
+        if self._rooms and scene.random() < (0.6 if is_distant else 0.25):
             wet = _unit(spectrum * self._rooms[scene.integers(len(self._rooms))])
             spectrum = _unit(wet + spectrum * log_uniform(scene, 0.1, 3))
-        for weights, probability, highest in ((self._foreground, 0.25, 0), (self._background, 0.45, -4)):
+        for weights, probability, highest in ((self._foreground, 0.2, 0), (self._background, 0.4, -4)):
             if scene.random() < probability:
                 decibels = scene.uniform(highest - 26, highest) - 4 * labelled
-                spectrum = spectrum + self._layer(scene, scene, weights)[0] * 10 ** (decibels / 20)
+                spectrum = spectrum + self._layer(scene, scene, weights, scene.random())[0] * 10 ** (decibels / 20)
+        if is_distant:
+            spectrum = spectrum + _ambience(scene) * 10 ** ((scene.uniform(-24, 0) - 4 * labelled) / 20)
         window = np.fft.irfft(spectrum)[-WINDOW:]
         if scene.random() < 0.5:  # the noise floor of a microphone
             noise = scene.standard_normal(WINDOW + 1, np.float32)
             window += (noise[1:] + noise[:-1]) * (np.abs(window).max() * 10 ** scene.uniform(-4.2, -2.2))
-        if scene.random() < 0.12:  # a recording that is shorter than the window
+        if scene.random() < 0.1:  # a recording that is shorter than the window
             loudest = int(np.abs(window).argmax())
             part = window[max(0, loudest - scene.integers(500, 5000)) : loudest + scene.integers(3000, 8000)]
             window = np.pad(part, (0, WINDOW - len(part)))
         return Mixture((window * (0.5 / (np.abs(window).max() + 1e-12))).astype(np.float32), source, labelled)
 
-    def _layer(self, sound: Generator, scene: Generator, weights: np.ndarray) -> tuple[np.ndarray, int, bool]:
-        """One sound's spectrum at unit level, the number of its recording, and whether its label still holds."""
+    def _layer(
+        self, sound: Generator, scene: Generator, weights: np.ndarray, place: float
+    ) -> tuple[np.ndarray, int, bool]:
+        """One sound's spectrum at unit level, the number of its recording, and whether its label still holds.
+
+        `place`, from 0 to 1, picks the recording from the cumulative `weights`.
+        """
         synthetic = sound.random() < self.synthetic
-        source = -1 if synthetic else int(np.searchsorted(weights, sound.random() * weights[-1]))
+        source = -1 if synthetic else int(np.searchsorted(weights, place * weights[-1]))
         gentle = not synthetic and sound.random() < (0.7 if self.labelled[source] else 0.35)
         speed = 2 ** (sound.uniform(-1, 1) * (0.15 if gentle else 1.1) + scene.normal(0, 0.06))
         length = int(_FAST_LENGTHS[np.searchsorted(_FAST_LENGTHS, speed * _LENGTH)])
@@ -111,6 +125,14 @@ class Mixer:
         moment = int(np.searchsorted(energies, loud * energies[-1])) * _BLOCK
         start = int(np.clip(moment - (0.3 + 0.55 * before + shift) * length, 0, len(samples) - length))
         return samples[start : start + length]
+
+
+def _ambience(scene: Generator) -> np.ndarray:
+    """The spectrum of the noise of a street or a building, at unit level above 200 Hz, where it masks other sounds."""
+    decibels = scene.uniform(-9, -1.5) * _OCTAVES + np.interp(_OCTAVES, np.arange(-5, 4), scene.normal(0, 3, 9))
+    spectrum = scene.standard_normal(2 * len(_OCTAVES), np.float32).view(np.complex64) * np.exp(decibels / 8.7)
+    spectrum[: scene.integers(10, 120)] *= 0.1  # a microphone's high-pass filter
+    return spectrum / np.linalg.norm(spectrum[200 * _LENGTH // SAMPLE_RATE :])
 
 
 def _placed(samples: Samples, scene: Generator, length: int) -> Samples:

@@ -18,6 +18,10 @@ _TEMPERATURE = 2.0
 _CONTRAST_FEATURES = 96
 _CONTRAST_SCALE = 14.0
 _PARTS, _COEFFICIENTS = 4, 12
+# The heads read the embedding through this much noise, in standard deviations, so that no fact rests on one channel.
+_NOISE = 0.25
+# This part of the similarity of two sounds is that of their spectral shapes, since to the teacher all words are alike.
+_SHAPE_SHARE = 0.15
 
 
 class Lessons:
@@ -51,7 +55,7 @@ class Lessons:
 
 
 class TrainingHeads(Head):
-    """Takes the place of a network's `head`: its embedding -> the outputs that `LessonLoss` compares, side by side."""
+    """Takes the place of a network's `head`: features -> the outputs that the losses compare, side by side."""
 
     def __init__(self, head: Head, features: int, bank: Bank, labels: int, recordings: int) -> None:
         super().__init__()
@@ -59,7 +63,7 @@ class TrainingHeads(Head):
         self.sizes = [len(first["logits"]), len(first["embedding"]), max(labels, 1), _CONTRAST_FEATURES]
         self.original = head.requires_grad_(False)
         self.linear = nn.Linear(features, sum(self.sizes))
-        self.shape: nn.Linear | None = None  # `ShapeLoss` adds it
+        self.shape: nn.Linear | None = None  # `RefiningLoss` adds it
         self.recordings = nn.Parameter(torch.randn(recordings, _CONTRAST_FEATURES))
         with torch.no_grad():
             self.linear.bias[: self.sizes[0]] = torch.tensor(bank.shards[0]["logits"].astype(np.float32).mean(axis=0))
@@ -70,7 +74,10 @@ class TrainingHeads(Head):
     def forward(self, features: Tensor) -> Tensor:
         embedding = self.embed(features).float()
         with torch.autocast(features.device.type, enabled=False):  # bf16 is too coarse for logits of around −12
-            return torch.cat([layer(embedding) for layer in (self.linear, self.shape) if layer is not None], dim=1)
+            if self.shape is None or not self.training:
+                return self.linear(embedding)
+            noisy = embedding + _NOISE * embedding.std(dim=0) * torch.randn_like(embedding)
+            return torch.cat([self.linear(noisy), embedding, self.shape(noisy)], dim=1)
 
 
 class LessonLoss(LossTerm):
@@ -112,15 +119,23 @@ def _cross_entropy(logits: Tensor, numbers: Tensor) -> Tensor:
     return masked_mean(functional.cross_entropy(logits, numbers, ignore_index=-1, reduction="none"), numbers >= 0)
 
 
-class ShapeLoss(LossTerm):
-    """`weight` times the squared error of a linear map from the embedding to the `spectral_shapes` of a mixture.
+class RefiningLoss(LossTerm):
+    """The weighted sum of three losses that make the embedding suit a classifier with few examples.
 
-    The teacher says what a sound is, but little about how its spectrum moves, which is what tells words apart.
+    Args:
+        model: The student, with `TrainingHeads`.
+        bank: The mixtures.
+        shape: The weight of the squared error of a linear map from the embedding to the `spectral_shapes` of a mixture.
+            The teacher says what a sound is, but little about how its spectrum moves, which is what tells words apart.
+        similarity: The weight of the squared difference between the student's and the teacher's cosine similarities of
+            the mixtures in a batch. A linear head can undo any distortion of the embedding, but five examples cannot.
+        kurtosis: The weight of the log kurtosis of the embedding's channels. A channel that is seldom active has no
+            variance in a few examples, and standardising them then turns it into loud noise.
     """
 
-    def __init__(self, model: AudioModel, bank: Bank, weight: float) -> None:
+    def __init__(self, model: AudioModel, bank: Bank, shape: float, similarity: float, kurtosis: float) -> None:
         super().__init__()
-        heads, self.weight = model.head, weight
+        heads, self.shape, self.similarity, self.kurtosis = model.head, shape, similarity, kurtosis
         assert isinstance(heads, TrainingHeads)
         heads.shape = nn.Linear(heads.linear.in_features, _PARTS * _COEFFICIENTS)
         nn.init.zeros_(heads.shape.weight)
@@ -131,7 +146,24 @@ class ShapeLoss(LossTerm):
 
     def forward(self, step: Step) -> Tensor:
         shapes = (spectral_shapes(step.batch.mel) - self.mean) / self.deviation  # type: ignore[arg-type, operator]
-        return self.weight * functional.mse_loss(step.output[:, -shapes.shape[1] :], shapes)
+        heads = step.model.head
+        assert isinstance(heads, TrainingHeads)
+        _, embedding, predicted = step.output.tensor_split([sum(heads.sizes), -shapes.shape[1]], dim=1)
+        standard = (embedding - embedding.mean(dim=0)) / (embedding.std(dim=0) + 1e-3)
+        _, taught, _ = step.batch.targets.split([*heads.sizes[:2], 2], dim=1)
+        wanted = _similarities(taught).lerp(_similarities(shapes), _SHAPE_SHARE)
+        return (
+            self.shape * functional.mse_loss(predicted, shapes)
+            + self.similarity * functional.mse_loss(_similarities(standard), wanted)
+            # No distribution has a kurtosis under 1. The limit keeps a constant channel from being rewarded.
+            + self.kurtosis * standard.pow(4).mean(dim=0).clamp(min=1).log().mean()
+        )
+
+
+def _similarities(vectors: Tensor) -> Tensor:
+    """The cosine of each pair: (batch, features) -> (batch, batch)."""
+    directions = functional.normalize(vectors)
+    return directions @ directions.T
 
 
 def spectral_shapes(log_mels: Tensor) -> Tensor:

@@ -19,6 +19,7 @@ from asczoo.training.loop import fit
 from asczoo.training.losses import Supervised
 from asczoo.training.processes import is_main_process
 from asczoo.training.quantizing import quantize
+from asczoo.training.recipes.general import GeneralSettings, adapt
 from asczoo.training.recipes.others import negative_mixtures
 from asczoo.training.recipes.registry import RecipeSettings, recipe
 from asczoo.training.recipes.train import command_for
@@ -31,7 +32,7 @@ from asczoo.zoo.factories.fused_mobile import LEVEL_FREE_FRONTEND
 _CREDIT = (
     "Collected and labelled by K. J. Piczak, from recordings by the Freesound authors named in the data set's licence"
 )
-_NEGATIVES, _NEGATIVE_CLASSES = 24_000, 10
+_NEGATIVES, _NEGATIVE_CLASSES = 48_000, 10
 
 
 @dataclass(frozen=True)
@@ -58,6 +59,10 @@ class ESCSettings(RecipeSettings):
             embeddings with the mean of each class.
         others_having: The classes of `fused_mobile.general` that the negatives are of, in equal parts. Music is more
             varied than speech, so it is listed several times. Other recordings are mixed in.
+        teacher: YAMNet's .tflite file. With it, general weights first go on learning from the teacher, and from the
+            labels, on mixtures of the training folds and the negatives. See the `general` recipe.
+        teacher_steps: The length of that stage, in steps of 128 mixtures.
+        rooms: A folder of room impulse responses for those mixtures.
         threshold: With `others`, a window is unknown if its largest logit is under this, before the temperature.
         temperature: The logits are divided by it at the end, since training on mixes leaves a model too unsure.
         int8: Whether to quantize the result, calibrated on the training folds. The float model is kept in stages/.
@@ -79,6 +84,9 @@ class ESCSettings(RecipeSettings):
     noise: float = 0.0
     others: str | None = None
     others_having: tuple[str, ...] = ("Speech", "Music", "Music", "Music")
+    teacher: str | None = None
+    teacher_steps: int = 20_000
+    rooms: str | None = None
     threshold: float = 0.0
     temperature: float = 0.6
     int8: bool = False
@@ -107,6 +115,8 @@ def esc(data: str | Path, settings: ESCSettings, folder: Path) -> AudioModel:
         others = negative_mixtures(
             settings.others, settings.others_having, _NEGATIVES, settings.seed, settings.progress
         )
+    if settings.teacher:
+        adapt(model, training + others[:: 1 + len(others) // len(training)], _teaching(settings), folder / "taught")
     # The negatives are drawn as often as several classes together.
     kinds = [clip.label for clip in training] + [number % _NEGATIVE_CLASSES for number in range(len(others))]
     history = fit(
@@ -149,6 +159,22 @@ def _new_model(settings: ESCSettings, labels: list[str]) -> AudioModel:
     frontend = {**LEVEL_FREE_FRONTEND, "mels": settings.mels, "power": 2, "log": "natural", "mel_norm": False}
     width: dict[str, Any] = {} if settings.width is None else {"width": settings.width}
     return zoo.create(settings.model, labels=labels, frontend=frontend, clip_seconds=settings.clip_seconds, **width)
+
+
+def _teaching(settings: ESCSettings) -> GeneralSettings:
+    """The settings of the stage with the teacher. It goes through its mixtures about ten times."""
+    shared = {name: getattr(settings, name) for name in ("teacher", "rooms", "seed", "device", "precision", "progress")}
+    return GeneralSettings(
+        steps=settings.teacher_steps,
+        mixtures=12 * settings.teacher_steps,
+        learning_rate=0.005,
+        warmup=0.05,
+        synthetic=0,
+        scores_weight=1,
+        labels_weight=3,
+        refining=0,
+        **shared,
+    )
 
 
 def _augmentations(settings: ESCSettings) -> list[augment.Augmentation]:

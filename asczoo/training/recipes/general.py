@@ -12,9 +12,9 @@ import numpy as np
 import torch
 
 from asczoo import zoo
-from asczoo.audio import Samples
 from asczoo.blocks import Head
 from asczoo.data import Clip, ClipSource, audio_files, clip_labels, decode_clips, esc50, load_clips
+from asczoo.data.licenses import strictest
 from asczoo.errors import TrainingError
 from asczoo.frontend import LogMel
 from asczoo.model import AudioModel, Card, evaluating
@@ -23,7 +23,7 @@ from asczoo.tables import write_table
 from asczoo.training.general.bank import Bank
 from asczoo.training.general.mixtures import Mixer
 from asczoo.training.general.selection import keep_classes, measure_classes, thresholds_above_noise
-from asczoo.training.general.student import LessonLoss, Lessons, ShapeLoss, TrainingHeads
+from asczoo.training.general.student import LessonLoss, Lessons, RefiningLoss, TrainingHeads
 from asczoo.training.general.teacher import SAMPLE_RATE, Teacher
 from asczoo.training.loop import fit
 from asczoo.training.recipes.registry import RecipeSettings, recipe
@@ -47,6 +47,7 @@ class GeneralSettings(RecipeSettings):
     Attributes:
         teacher: YAMNet's .tflite file, which holds its labels. It is required.
         model: A factory. It gets a 16 kHz front end that ignores the recording level, and a window of one second.
+            Or general weights to go on from, such as "fused_mobile.general".
         rooms: A folder of room impulse responses. They are not used as sounds, even if they are among the data.
         esc10: The folder of ESC-50, to add the ESC-10 clips of its folds 1 to 4.
         license: The licence of the audio, for the card. That of a known data set is added if it is stricter.
@@ -60,10 +61,12 @@ class GeneralSettings(RecipeSettings):
         embedding_weight: The weight of its embedding.
         labels_weight: The weight of the labels in a table, such as spoken words.
         contrast_weight: The weight of the contrastive term.
-        refining: The length of a second run, as a multiple of the first. It has one more term in its loss: the student
-            must also tell how the spectrum of a sound moves.
+        refining: The length of a second run, as a multiple of the first. It has three more terms in its loss, which
+            make the embedding suit a classifier with few examples.
         refining_rate: The learning rate of the second run, as a fraction of the first one's.
-        shape_weight: The weight of that term.
+        shape_weight: The weight of the first: the student must tell how the spectrum of a sound moves.
+        similarity_weight: The weight of the second: two sounds must be as similar as they are for the teacher.
+        kurtosis_weight: The weight of the third: no channel of the embedding may be active only for rare sounds.
     """
 
     teacher: str | None = None
@@ -73,17 +76,19 @@ class GeneralSettings(RecipeSettings):
     license: str = ""
     mixtures: int = 500_000
     bank: str | None = None
-    synthetic: float = 0.12
+    synthetic: float = 0.2
     held_out: float = 0.08
     classes: int = 60
     least_precision: float = 0.25
-    scores_weight: float = 1.0
+    scores_weight: float = 2.0
     embedding_weight: float = 12.0
     labels_weight: float = 0.7
     contrast_weight: float = 0.35
     refining: float = 1.4
     refining_rate: float = 0.6
     shape_weight: float = 1.25
+    similarity_weight: float = 300.0
+    kurtosis_weight: float = 3.0
     steps: int | None = 36_000
     batch_size: int = 128
     optimizer: Optimizer = "muon"
@@ -102,15 +107,16 @@ def general(data: ClipSource, settings: GeneralSettings, folder: Path) -> AudioM
     if settings.teacher is None:
         raise TrainingError("this recipe needs a teacher; name YAMNet's file with --set teacher=yamnet.tflite")
     teacher = Teacher(Path(settings.teacher).expanduser())
-    model = zoo.create(settings.model, frontend=_FRONTEND, clip_seconds=1.0)
-    if model.task == "detection" or not isinstance(getattr(model.network, "head", None), Head):
-        raise TrainingError(f"{settings.model} is not a classifier whose network has a Head named head")
-    clips, responses = _sources(data, settings)
-    rooms = decode_clips(responses, SAMPLE_RATE, progress=settings.progress)
+    is_new = settings.model in zoo.list_models()
+    model = (
+        zoo.create(settings.model, frontend=_FRONTEND, clip_seconds=1.0) if is_new else zoo.open_model(settings.model)
+    )
+    _check_student(model)
+    earlier, clips = model.card, _sources(data, settings)
     is_held = _held_out(clips, settings.held_out, settings.seed)
     training, held = ([clips[number] for number in np.flatnonzero(side)] for side in (~is_held, is_held))
     for_test = replace(settings, mixtures=min(settings.mixtures, _TEST_MIXTURES), synthetic=0.0)
-    test, bank = _bank(held, rooms, teacher, for_test, folder), _bank(training, rooms, teacher, settings, folder)
+    test, bank = _bank(held, teacher, for_test, folder), _bank(training, teacher, settings, folder)
 
     origin, model.origin = model.origin, None  # with the heads for training, it is not what its factory builds
     _train(model, training, bank, settings, folder)
@@ -124,12 +130,29 @@ def general(data: ClipSource, settings: GeneralSettings, folder: Path) -> AudioM
     model.decoding = thresholds_above_noise(model)
     model.card = Card(
         label_set=f"{len(kept)} AudioSet classes",
-        data=f"Mixtures of {len(training):,} recordings, model-labelled by {_TEACHER_CREDIT}.",
-        license=settings.license,
+        data=f"Mixtures of {len(training):,} recordings, model-labelled by {_TEACHER_CREDIT}."
+        + (f" Before that: {earlier.data}" if earlier.data else ""),
+        license=strictest(earlier.license, settings.license),
         scores={_MEASURE: round(float(np.mean([each.average_precision for each in kept])), 4)},
     )
     inherit_licenses(model, clips)
     return model.eval()
+
+
+def adapt(model: AudioModel, clips: Sequence[Clip], settings: GeneralSettings, folder: Path) -> None:
+    """Go on distilling the teacher into general weights, in place, on mixtures of other clips. The head is kept."""
+    _check_student(model)
+    bank = _bank(clips, Teacher(Path(str(settings.teacher)).expanduser()), settings, folder)
+    head, origin, model.origin = model.head, model.origin, None
+    _train(model, clips, bank, settings, folder)
+    model.network.head, model.origin = head.requires_grad_(True), origin
+
+
+def _check_student(model: AudioModel) -> None:
+    if model.task == "detection" or not isinstance(getattr(model.network, "head", None), Head):
+        raise TrainingError("the model is not a classifier whose network has a Head named head")
+    if model.clip_seconds != 1 or not _FRONTEND.items() <= (model.spec.frontend or {}).items():
+        raise TrainingError("a teacher needs the front end of the general weights; set model to one of those")
 
 
 def _train(model: AudioModel, clips: Sequence[Clip], bank: Bank, settings: GeneralSettings, folder: Path) -> None:
@@ -144,18 +167,21 @@ def _train(model: AudioModel, clips: Sequence[Clip], bank: Bank, settings: Gener
         steps = math.ceil(settings.refining * history.steps)
         rate = settings.refining_rate * settings.learning_rate
         second = replace(settings, steps=steps, learning_rate=rate, warmup=0.1, seed=settings.seed + 1)
-        losses = [LessonLoss(*weights), ShapeLoss(model, bank, settings.shape_weight)]
-        fit(model, lessons, losses, folder=folder / "refined", settings=second)
+        more = RefiningLoss(model, bank, settings.shape_weight, settings.similarity_weight, settings.kurtosis_weight)
+        fit(model, lessons, [LessonLoss(*weights), more], folder=folder / "refined", settings=second)
 
 
-def _sources(data: ClipSource, settings: GeneralSettings) -> tuple[list[Clip], list[Clip]]:
-    """The recordings and the room responses. Only a table gives labels: the folders of a collection are not classes."""
-    rooms = audio_files(Path(settings.rooms).expanduser()) if settings.rooms else []
+def _sources(data: ClipSource, settings: GeneralSettings) -> list[Clip]:
+    """The recordings, without the room responses. Only a table gives labels: a collection's folders are not classes."""
     is_folder = isinstance(data, str | Path) and Path(data).expanduser().is_dir()
     clips = load_clips(audio_files(Path(str(data)).expanduser()) if is_folder else data)
-    responses = {path.resolve() for path in rooms}
+    responses = {path.resolve() for path in _responses(settings)}
     clips = [clip for clip in clips if not (clip.path and clip.path.resolve() in responses)]
-    return clips + (esc50(settings.esc10, (1, 2, 3, 4), True) if settings.esc10 else []), [Clip(path) for path in rooms]
+    return clips + (esc50(settings.esc10, (1, 2, 3, 4), True) if settings.esc10 else [])
+
+
+def _responses(settings: GeneralSettings) -> list[Path]:
+    return audio_files(Path(settings.rooms).expanduser()) if settings.rooms else []
 
 
 def _held_out(clips: Sequence[Clip], fraction: float, seed: int) -> np.ndarray:
@@ -167,14 +193,13 @@ def _held_out(clips: Sequence[Clip], fraction: float, seed: int) -> np.ndarray:
     return (np.random.default_rng(seed).permutation(len(groups)) < max(1, fraction * len(groups)))[places]
 
 
-def _bank(
-    clips: Sequence[Clip], rooms: Sequence[Samples], teacher: Teacher, settings: GeneralSettings, folder: Path
-) -> Bank:
+def _bank(clips: Sequence[Clip], teacher: Teacher, settings: GeneralSettings, folder: Path) -> Bank:
     """The bank of these clips, in a folder that is named after everything that its mixtures depend on."""
-    audio = decode_clips(clips, SAMPLE_RATE, progress=settings.progress)
+    decoded = decode_clips([*clips, *map(Clip, _responses(settings))], SAMPLE_RATE, progress=settings.progress)
+    audio, rooms = decoded[: len(clips)], decoded[len(clips) :]
     labelled = [clip.label is not None for clip in clips]
     checksum = zlib.crc32(json.dumps([_FRONTEND, labelled, settings.synthetic, settings.seed]).encode())
-    for content in (*audio, *rooms, Path(str(settings.teacher)).expanduser().read_bytes()):
+    for content in (*decoded, Path(str(settings.teacher)).expanduser().read_bytes()):
         checksum = zlib.crc32(content, checksum)  # type: ignore[arg-type]
     mixer = Mixer(audio, labelled, rooms, settings.synthetic)
     place = Path(settings.bank or folder / "bank", f"{checksum:08x}").expanduser()
