@@ -1,7 +1,7 @@
 """Decode a local file piece by piece, and replace lost audio with silence."""
 
 import itertools
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from operator import itemgetter
 from pathlib import Path
@@ -18,7 +18,7 @@ from asczoo.errors import AudioError
 Piece = tuple[np.ndarray, int]
 """Samples, (samples, channels), and their sample rate."""
 
-DECODER_VERSION = 2
+DECODER_VERSION = 3
 """Increase it when a change to decoding, mixing or resampling alters any samples. The cache's folder name has it."""
 
 _PIECE_SAMPLES = 1 << 16
@@ -161,7 +161,7 @@ def _any_format(file: Span | BinaryIO, name: str, **options: str) -> Iterator[Pi
     raise AudioError(f"{name}: {problem}")
 
 
-def _pieces(parts: Iterable[Any], name: str) -> Iterator[Piece | float]:
+def _pieces(track: Any, name: str) -> Iterator[Piece | float]:
     """Join the codec's small frames into pieces, in groups with one sample rate and channel layout.
 
     `av.AudioResampler` is avoided: it starts threads, and a forked worker that garbage-collects it waits for them for
@@ -169,7 +169,7 @@ def _pieces(parts: Iterable[Any], name: str) -> Iterator[Piece | float]:
     """
     import av
 
-    for form, run in itertools.groupby(parts, itemgetter(0)):
+    for form, run in itertools.groupby(track, itemgetter(0)):
         if form is None:
             yield from (seconds for _, seconds in run)
             continue
@@ -178,15 +178,14 @@ def _pieces(parts: Iterable[Any], name: str) -> Iterator[Piece | float]:
             frame.pts = None  # otherwise the FIFO refuses a gap in the timestamps
             joiner.write(frame)
             if joiner.samples >= _PIECE_SAMPLES:
-                yield from _without_garbage(joiner.read(), rate, name)
+                yield from _without_garbage(_as_array(joiner.read(), name), rate, track.is_lossy)
         if joiner.samples:
-            yield from _without_garbage(joiner.read(), rate, name)
+            yield from _without_garbage(_as_array(joiner.read(), name), rate, track.is_lossy)
 
 
-def _without_garbage(frame: Any, rate: int, name: str) -> Iterator[Piece | float]:
-    """Replace a burst far over full scale with a gap. Lossy codecs (planar floats) decode damaged bytes that way."""
-    samples = _as_array(frame, name)
-    if frame.format.name == "fltp" and not max(samples.max(), -samples.min()) <= MAX_AMPLITUDE:
+def _without_garbage(samples: np.ndarray, rate: int, is_lossy: bool) -> Iterator[Piece | float]:
+    """Replace a burst far over full scale with a gap. Lossy codecs decode damaged bytes that way."""
+    if is_lossy and samples.dtype.kind == "f" and not max(samples.max(), -samples.min()) <= MAX_AMPLITUDE:
         (burst,) = np.nonzero(~(np.abs(samples) <= 2).all(1))
         if len(burst) < _PIECE_SAMPLES // 2:  # otherwise the file is scaled wrongly, and will be refused
             before, after = samples[: burst[0]], samples[burst[-1] + 1 :]

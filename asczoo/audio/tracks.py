@@ -5,6 +5,7 @@ from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from operator import itemgetter
+from typing import cast
 
 import av
 
@@ -41,6 +42,19 @@ def _form(frame: av.AudioFrame) -> Form:
     return frame.rate, frame.layout.name, frame.format.name
 
 
+def _decoder(default: av.AudioCodecContext) -> av.AudioCodecContext:
+    """The decoder for a track, given the one that FFmpeg chose."""
+    if default.name in ("ape", "flac", "tak", "tta", "wavpack"):  # these decode damage as loud noise by default
+        default.options = {"err_detect": "crccheck+explode"}
+    if default.name != "opus":
+        return default
+    # FFmpeg's own Opus decoder turns some valid packets into a burst far over full scale.
+    reference = cast(av.AudioCodecContext, av.CodecContext.create("libopus", "r"))
+    reference.extradata, reference.layout = default.extradata, default.layout
+    reference.options = {"request_sample_fmt": "flt"}
+    return reference
+
+
 class Track:
     """Iterates over decoded frames, and the seconds that are missing between them.
 
@@ -53,6 +67,7 @@ class Track:
         if self._format == "wav" and stream.codec_context:  # WAV adds no timestamps, so the codec decides
             self._format = stream.codec_context.codec.canonical_name
         self._sync_byte = _SYNC_BYTES.get(self._format) if file else None
+        self.is_lossy = bool(stream.codec_context and stream.codec_context.codec.lossy)
         self._tick = float(stream.time_base or 0)
         self._first: av.Packet | None = None
         self._bad_ending: list[int] = []  # the durations of the bad packets since the last good one
@@ -78,11 +93,9 @@ class Track:
                     raise
 
     def _decode(self) -> Iterator[Decoded]:
-        decoder = self._stream.codec_context
-        if decoder is None:
+        if self._stream.codec_context is None:
             return
-        if decoder.name in ("ape", "flac", "tak", "tta", "wavpack"):  # these decode damage as loud noise by default
-            decoder.options = {"err_detect": "crccheck+explode"}
+        decoder = _decoder(self._stream.codec_context)
         last, bad_packets = None, 0
         for packet in self._packets():
             self._first, last = self._first or packet, packet

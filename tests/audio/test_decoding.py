@@ -123,7 +123,15 @@ def test_joined_mp3_files_with_cover_pictures_lose_nothing(read):
     picture = b"ID3\3\0\0\0\x08\0\0" + np.random.default_rng(0).bytes(8 << 14)
     parts = [encode(marked(1, rate), "mp3", "mp3", rate) for rate in (44_100, 44_100, 8_000, 48_000)]
     samples, losses = read(b"".join(picture + part + b"TAG" + bytes(125) for part in parts * 2), "a.mp3")
-    assert len(samples) / RATE == pytest.approx(8, abs=0.01) and not losses
+    # Some versions of the encoder understate their delay at 8 kHz, so another decoder gives the length of each part.
+    seconds = 2 * sum(soundfile.info(io.BytesIO(part)).duration for part in parts)
+    assert len(samples) / RATE == pytest.approx(seconds, abs=0.01) and not losses
+
+
+def test_an_opus_file_that_changes_its_coding_mode_is_decoded_whole(read, shared_data):
+    path = shared_data / "transfer" / "urban" / "test" / "dog_bark" / "17486" / "17486-3-1-0.opus"
+    samples, losses = read(path.read_bytes())
+    assert not losses and samples.std() == pytest.approx(soundfile.read(path)[0].std(), rel=0.02)
 
 
 def test_joined_transport_streams_restart_their_clock(read):
