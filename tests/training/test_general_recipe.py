@@ -8,8 +8,9 @@ import asczoo
 from asczoo.augment import Batch
 from asczoo.blocks import LinearHead
 from asczoo.errors import TrainingError
-from asczoo.training.general import bank as bank_module
+from asczoo.training.general.bank import Bank
 from asczoo.training.general.mixtures import Mixer
+from asczoo.training.general.selection import refit_scores
 from asczoo.training.general.student import RefiningLoss, TrainingHeads
 from asczoo.training.general.synthesis import synthesise
 from asczoo.training.general.teacher import Teacher
@@ -31,7 +32,7 @@ def test_a_student_learns_the_classes_that_its_teacher_hears(tmp_path, monkeypat
         "high",
     ]
 
-    monkeypatch.setattr(bank_module.Bank, "_render", None)  # a second student needs no new mixtures
+    monkeypatch.setattr(Bank, "_render", None)  # a second student needs no new mixtures
     with pytest.raises(TrainingError, match="knows no class"):
         asczoo.train("general", data, tmp_path / "other", steps=1, bank=tmp_path / "bank", least_precision=2, **SMALL)
 
@@ -45,6 +46,19 @@ def test_a_student_can_go_on_from_general_weights_and_keeps_their_licence(tmp_pa
     model, start = asczoo.load(tmp_path / "run" / "model"), asczoo.create("fused_mobile.esc50")
     assert (model.task, model.card.license) == ("tagging", "cc-by-nc-3.0") and start.card.data in model.card.data
     torch.testing.assert_close(next(model.network.parameters()), next(start.network.parameters()), atol=1e-3, rtol=0)
+
+
+def test_the_refitted_score_is_the_probability_that_the_teacher_finds_the_class():
+    model, bank = asczoo.create("fused_mobile.general"), Bank.__new__(Bank)
+    log_mels = model.frontend.compress(model.frontend.mel(torch.tensor(np.stack([sound("hum"), sound("hiss")]))))
+    rows = np.zeros(8, [("logits", "f2", 1), ("embedding", "f2", 1), ("log_mel", "f4", log_mels.shape[1:])])
+    # The teacher finds the class in three of four hums, and in one of four hisses.
+    rows["log_mel"], rows["logits"][:, 0] = log_mels.repeat_interleave(4, 0), [9, 9, 9, -9, 9, -9, -9, -9]
+    bank.shards, bank._size = [rows], len(rows)
+    model.network.head = TrainingHeads(model.head, model.embed(torch.zeros(1, 16_000)).shape[1], bank, 0, 1)
+    refit_scores(model, bank)
+    scores = model.eval().network(model.frontend.finish(log_mels))[:, 0].sigmoid()
+    assert scores.tolist() == pytest.approx([0.75, 0.25], abs=0.05)
 
 
 def test_a_mixture_depends_only_on_its_seeds_and_a_label_holds_only_for_its_own_sound():

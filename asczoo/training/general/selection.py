@@ -1,12 +1,14 @@
-"""Choose the classes that a student is measured to know, and give it a head for them."""
+"""Give a student its final head: fit the scores, and keep the classes that it is measured to know."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Iterator, Sequence
 from importlib.resources import files
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from torch import nn
+from torch import Tensor, nn
+from torch.nn import functional
 
 from asczoo.data.soundscapes import steady_noise
 from asczoo.errors import TrainingError
@@ -19,9 +21,11 @@ from asczoo.training.general.student import TrainingHeads
 
 # A class is present where the teacher gives it this probability.
 _PRESENT = 0.3
+_PRESENT_LOGIT = math.log(_PRESENT / (1 - _PRESENT))
 # A class can be measured only if it is present in mixtures of this many different recordings.
 _FEWEST_RECORDINGS = 3
 _NOISES = 100
+_REFIT_MIXTURES, _REFIT_STEPS, _REFIT_BATCH, _REFIT_RATE = 200_000, 3_000, 1024, 0.006
 
 
 class Measured(NamedTuple):
@@ -32,18 +36,65 @@ class Measured(NamedTuple):
     recordings: int
 
 
+def refit_scores(student: AudioModel, bank: Bank) -> None:
+    """Train the layer that gives the scores anew, on the finished embedding. `student` has `TrainingHeads`.
+
+    So far it has read the embedding through noise, and has spent most of its effort on ranking absent classes. From now
+    on, a score is the probability that the teacher finds the class present.
+    """
+    linear, classes = _heads(student).linear, _heads(student).sizes[0]
+    indices = np.arange(0, len(bank), math.ceil(len(bank) / _REFIT_MIXTURES))
+    embeddings = _embeddings(student, bank, indices)
+    taught = torch.cat([torch.from_numpy(rows["logits"].astype(np.float32)) for rows in _batches(bank, indices)])
+    present = (2 * (taught.to(student.device) - _PRESENT_LOGIT)).sigmoid()  # near the limit, it is partly present
+    mean, deviation = embeddings.mean(dim=0), embeddings.std(dim=0) + 1e-3
+    standard = (embeddings - mean) / deviation
+    # A short run from zero keeps the weights small. At the exact optimum, a rare class is fitted to its few recordings.
+    weight, bias = (
+        nn.Parameter(torch.zeros_like(linear.weight[:classes])),
+        nn.Parameter(present.mean(dim=0).logit(1e-6)),
+    )
+    optimizer = torch.optim.Adam([weight, bias], _REFIT_RATE)
+    schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, _REFIT_STEPS)
+    for batch in torch.randint(len(indices), (_REFIT_STEPS, min(_REFIT_BATCH, len(indices)))):
+        optimizer.zero_grad()
+        logits = functional.linear(standard[batch], weight, bias)
+        functional.binary_cross_entropy_with_logits(logits, present[batch], reduction="sum").backward()
+        optimizer.step()
+        schedule.step()
+    with torch.no_grad():
+        linear.weight[:classes] = weight / deviation
+        linear.bias[:classes] = bias - linear.weight[:classes] @ mean
+
+
+def _heads(student: AudioModel) -> TrainingHeads:
+    assert isinstance(student.head, TrainingHeads)
+    return student.head
+
+
+def _batches(bank: Bank, indices: np.ndarray) -> Iterator[np.ndarray]:
+    return map(bank.rows, np.array_split(indices, len(indices) // 64 + 1))
+
+
+def _embeddings(student: AudioModel, bank: Bank, indices: np.ndarray) -> Tensor:
+    """The student's embeddings of some mixtures, (indices, features)."""
+    heads, found = _heads(student), []
+    with evaluating(student), heads.linear.register_forward_pre_hook(lambda _, inputs: found.append(inputs[0])):
+        for rows in _batches(bank, indices):
+            log_mel = torch.from_numpy(rows["log_mel"].astype(np.float32)).to(student.device)
+            student.network(student.frontend.finish(log_mel))  # type: ignore[operator]
+    return torch.cat(found)
+
+
 def measure_classes(student: AudioModel, bank: Bank, teacher_labels: Sequence[str]) -> list[Measured]:
     """The teacher's everyday classes that can be measured on a bank, best first. `student` has `TrainingHeads`."""
     wanted = set(files(__package__).joinpath("classes.txt").read_text("utf-8").splitlines())
     with evaluating(student):
-        batches = map(bank.rows, np.array_split(np.arange(len(bank)), len(bank) // 64 + 1))
-        log_mels = (torch.from_numpy(rows["log_mel"].astype(np.float32)).to(student.device) for rows in batches)
-        outputs = (student.network(student.frontend.finish(log_mel)) for log_mel in log_mels)  # type: ignore[operator]
-        logits = torch.cat([output[:, : len(teacher_labels)].cpu() for output in outputs]).numpy()
+        logits = _heads(student).linear(_embeddings(student, bank, np.arange(len(bank)))).cpu().numpy()
     taught, sources = (np.concatenate([shard[name] for shard in bank.shards]) for name in ("logits", "source"))
     measured = []
     for column, label in enumerate(teacher_labels):
-        present = taught[:, column] >= np.log(_PRESENT / (1 - _PRESENT))
+        present = taught[:, column] >= _PRESENT_LOGIT
         recordings = len(set(sources[present]))
         # A teacher with other labels than AudioSet's offers all of its classes.
         if recordings >= _FEWEST_RECORDINGS and (label in wanted or wanted.isdisjoint(teacher_labels)):
@@ -56,8 +107,7 @@ def measure_classes(student: AudioModel, bank: Bank, teacher_labels: Sequence[st
 @torch.no_grad()
 def keep_classes(student: AudioModel, teacher_labels: Sequence[str], kept: set[str]) -> None:
     """Replace the `TrainingHeads` with the network's own kind of head, for the `kept` classes."""
-    heads = student.head
-    assert isinstance(heads, TrainingHeads)
+    heads = _heads(student)
     rows = [row for row, label in enumerate(teacher_labels) if label in kept]
     student.network.head = heads.original.requires_grad_(True)
     student.reset_head([teacher_labels[row] for row in rows], tagger=True)

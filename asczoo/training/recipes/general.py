@@ -22,7 +22,7 @@ from asczoo.spec import UnknownRule
 from asczoo.tables import write_table
 from asczoo.training.general.bank import Bank
 from asczoo.training.general.mixtures import Mixer
-from asczoo.training.general.selection import keep_classes, measure_classes, thresholds_above_noise
+from asczoo.training.general.selection import keep_classes, measure_classes, refit_scores, thresholds_above_noise
 from asczoo.training.general.student import LessonLoss, Lessons, RefiningLoss, TrainingHeads
 from asczoo.training.general.teacher import SAMPLE_RATE, Teacher
 from asczoo.training.loop import fit
@@ -120,6 +120,7 @@ def general(data: ClipSource, settings: GeneralSettings, folder: Path) -> AudioM
 
     origin, model.origin = model.origin, None  # with the heads for training, it is not what its factory builds
     _train(model, training, bank, settings, folder)
+    refit_scores(model, bank)
     measured = measure_classes(model, test, teacher.labels)
     write_table(folder / "classes.csv", ["class", "average precision", "recordings"], measured)
     kept = [each for each in measured[: settings.classes] if each.average_precision >= settings.least_precision]
