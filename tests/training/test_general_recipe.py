@@ -50,9 +50,9 @@ def test_a_student_can_go_on_from_general_weights_and_keeps_their_licence(tmp_pa
 
 def test_the_refitted_score_is_the_probability_that_the_teacher_finds_the_class():
     model, bank = asczoo.create("fused_mobile.general"), Bank.__new__(Bank)
-    log_mels = model.frontend.compress(model.frontend.mel(torch.tensor(np.stack([sound("hum"), sound("hiss")]))))
+    log_mels = model.frontend.compress(model.frontend.mel(torch.tensor(np.stack([sound("hum"), sound("whistle")]))))
     rows = np.zeros(8, [("logits", "f2", 1), ("embedding", "f2", 1), ("log_mel", "f4", log_mels.shape[1:])])
-    # The teacher finds the class in three of four hums, and in one of four hisses.
+    # The teacher finds the class in three of four hums, and in one of four whistles.
     rows["log_mel"], rows["logits"][:, 0] = log_mels.repeat_interleave(4, 0), [9, 9, 9, -9, 9, -9, -9, -9]
     bank.shards, bank._size = [rows], len(rows)
     model.network.head = TrainingHeads(model.head, model.embed(torch.zeros(1, 16_000)).shape[1], bank, 0, 1)

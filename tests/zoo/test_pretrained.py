@@ -55,6 +55,12 @@ def test_bundled_weights_ignore_an_offset_and_can_say_unknown(name):
     assert model.unknown or model.task == "detection"
 
 
+@pytest.mark.parametrize("name", [name for name in WEIGHTS if name.endswith(".general")])
+def test_a_tagger_hears_none_of_its_classes_in_the_noise_floor_of_a_microphone(name):
+    found = asczoo.predict(asczoo.create(name), sound("hiss", 5) / 50 + 0.01, 16_000)
+    assert max(found.scores.values()) < 0.25
+
+
 def test_speech_is_speech_to_the_default_model_and_unknown_to_the_esc50_flagship(shared_data, run_command):
     words = sorted((shared_data / "transfer" / "digits" / "train").rglob("*.*"))[::16]
     general, flagship = (

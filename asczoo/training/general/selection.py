@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 from importlib.resources import files
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -12,10 +12,8 @@ from torch.nn import functional
 
 from asczoo.data.soundscapes import steady_noise
 from asczoo.errors import TrainingError
-from asczoo.inference.predict import predict
 from asczoo.metrics.tagging import average_precision
 from asczoo.model import AudioModel, evaluating
-from asczoo.spec import Decoding
 from asczoo.training.general.bank import Bank
 from asczoo.training.general.student import TrainingHeads
 
@@ -24,7 +22,8 @@ _PRESENT = 0.3
 _PRESENT_LOGIT = math.log(_PRESENT / (1 - _PRESENT))
 # A class can be measured only if it is present in mixtures of this many different recordings.
 _FEWEST_RECORDINGS = 3
-_NOISES = 100
+# The refitting draws from this many windows of steady noise, for this fraction of each batch.
+_REFIT_NOISES, _NOISE_SHARE = 2_000, 1 / 8
 _REFIT_MIXTURES, _REFIT_STEPS, _REFIT_BATCH, _REFIT_RATE = 200_000, 3_000, 1024, 0.006
 
 
@@ -40,7 +39,8 @@ def refit_scores(student: AudioModel, bank: Bank) -> None:
     """Train the layer that gives the scores anew, on the finished embedding. `student` has `TrainingHeads`.
 
     So far it has read the embedding through noise, and has spent most of its effort on ranking absent classes. From now
-    on, a score is the probability that the teacher finds the class present.
+    on, a score is the probability that the teacher finds the class present. Steady noise is added as a sound of no
+    class: the teacher hears every mixture at one level, and so takes the noise floor of a microphone for water.
     """
     linear, classes = _heads(student).linear, _heads(student).sizes[0]
     indices = np.arange(0, len(bank), math.ceil(len(bank) / _REFIT_MIXTURES))
@@ -48,7 +48,7 @@ def refit_scores(student: AudioModel, bank: Bank) -> None:
     taught = torch.cat([torch.from_numpy(rows["logits"].astype(np.float32)) for rows in _batches(bank, indices)])
     present = (2 * (taught.to(student.device) - _PRESENT_LOGIT)).sigmoid()  # near the limit, it is partly present
     mean, deviation = embeddings.mean(dim=0), embeddings.std(dim=0) + 1e-3
-    standard = (embeddings - mean) / deviation
+    standard, noises = ((each - mean) / deviation for each in (embeddings, _noise_embeddings(student, len(indices))))
     # A short run from zero keeps the weights small. At the exact optimum, a rare class is fitted to its few recordings.
     weight, bias = (
         nn.Parameter(torch.zeros_like(linear.weight[:classes])),
@@ -58,8 +58,10 @@ def refit_scores(student: AudioModel, bank: Bank) -> None:
     schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, _REFIT_STEPS)
     for batch in torch.randint(len(indices), (_REFIT_STEPS, min(_REFIT_BATCH, len(indices)))):
         optimizer.zero_grad()
-        logits = functional.linear(standard[batch], weight, bias)
-        functional.binary_cross_entropy_with_logits(logits, present[batch], reduction="sum").backward()
+        added = noises[torch.randint(len(noises), (int(_NOISE_SHARE * len(batch)),))]
+        logits = functional.linear(torch.cat([standard[batch], added]), weight, bias)
+        targets = functional.pad(present[batch], (0, 0, 0, len(added)))
+        functional.binary_cross_entropy_with_logits(logits, targets, reduction="sum").backward()
         optimizer.step()
         schedule.step()
     with torch.no_grad():
@@ -84,6 +86,16 @@ def _embeddings(student: AudioModel, bank: Bank, indices: np.ndarray) -> Tensor:
             log_mel = torch.from_numpy(rows["log_mel"].astype(np.float32)).to(student.device)
             student.network(student.frontend.finish(log_mel))  # type: ignore[operator]
     return torch.cat(found)
+
+
+def _noise_embeddings(student: AudioModel, most: int) -> Tensor:
+    """The student's embeddings of windows of steady noise, (windows, features)."""
+    random = np.random.default_rng(1)
+    noises = [steady_noise(random, student.clip_samples, student.sample_rate) for _ in range(min(most, _REFIT_NOISES))]
+    with evaluating(student):
+        return torch.cat(
+            [student.embed(batch.to(student.device)) for batch in torch.tensor(np.array(noises)).split(64)]
+        )
 
 
 def measure_classes(student: AudioModel, bank: Bank, teacher_labels: Sequence[str]) -> list[Measured]:
@@ -117,17 +129,3 @@ def keep_classes(student: AudioModel, teacher_labels: Sequence[str], kept: set[s
     # A new batch norm after the layer changes nothing but for its bias.
     bias = next(layer.bias for layer in layers if getattr(layer, "bias", None) is not None)
     bias.copy_(heads.linear.bias[rows])  # type: ignore[operator]
-
-
-def thresholds_above_noise(tagger: AudioModel) -> dict[str, Any]:
-    """A `decoding` under which steady noise gives no event.
-
-    The front end ignores the level, so to the tagger, the noise floor of a microphone sounds like running water.
-    """
-    random = np.random.default_rng(0)
-    noises = [0.01 * steady_noise(random, 3 * tagger.sample_rate, tagger.sample_rate) for _ in range(_NOISES)]
-    found = predict(tagger, noises, tagger.sample_rate)
-    highest = np.max([each.window_scores.mean(axis=0) for each in found], axis=0)
-    ends = {label: round(float(score), 2) for label, score in zip(tagger.labels, highest, strict=True) if score > 0.25}
-    starts = {label: round(min(max(0.5, end + 0.05), 1), 2) for label, end in ends.items()}
-    return Decoding(thresholds=starts, end_thresholds=ends).as_dict()

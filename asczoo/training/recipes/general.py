@@ -22,7 +22,7 @@ from asczoo.spec import UnknownRule
 from asczoo.tables import write_table
 from asczoo.training.general.bank import Bank
 from asczoo.training.general.mixtures import Mixer
-from asczoo.training.general.selection import keep_classes, measure_classes, refit_scores, thresholds_above_noise
+from asczoo.training.general.selection import keep_classes, measure_classes, refit_scores
 from asczoo.training.general.student import LessonLoss, Lessons, RefiningLoss, TrainingHeads
 from asczoo.training.general.teacher import SAMPLE_RATE, Teacher
 from asczoo.training.loop import fit
@@ -128,7 +128,6 @@ def general(data: ClipSource, settings: GeneralSettings, folder: Path) -> AudioM
         raise TrainingError(f"the student knows no class well enough; see {folder / 'classes.csv'}, and train longer")
     keep_classes(model, teacher.labels, {each.label for each in kept})
     model.origin, model.unknown = origin, UnknownRule(math.log(_LEAST_SCORE / (1 - _LEAST_SCORE)))
-    model.decoding = thresholds_above_noise(model)
     model.card = Card(
         label_set=f"{len(kept)} AudioSet classes",
         data=f"Mixtures of {len(training):,} recordings, model-labelled by {_TEACHER_CREDIT}."
