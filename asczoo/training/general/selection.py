@@ -50,10 +50,8 @@ def refit_scores(student: AudioModel, bank: Bank) -> None:
     mean, deviation = embeddings.mean(dim=0), embeddings.std(dim=0) + 1e-3
     standard, noises = ((each - mean) / deviation for each in (embeddings, _noise_embeddings(student, len(indices))))
     # A short run from zero keeps the weights small. At the exact optimum, a rare class is fitted to its few recordings.
-    weight, bias = (
-        nn.Parameter(torch.zeros_like(linear.weight[:classes])),
-        nn.Parameter(present.mean(dim=0).logit(1e-6)),
-    )
+    weight = nn.Parameter(torch.zeros_like(linear.weight[:classes]))
+    bias = nn.Parameter(present.mean(dim=0).logit(1e-6))
     optimizer = torch.optim.Adam([weight, bias], _REFIT_RATE)
     schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, _REFIT_STEPS)
     for batch in torch.randint(len(indices), (_REFIT_STEPS, min(_REFIT_BATCH, len(indices)))):
