@@ -1,7 +1,7 @@
 """Give a student its final head: fit the scores, and keep the classes that it is measured to know."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from importlib.resources import files
 from typing import NamedTuple
 
@@ -15,7 +15,7 @@ from asczoo.errors import TrainingError
 from asczoo.metrics.tagging import average_precision
 from asczoo.model import AudioModel, evaluating
 from asczoo.training.general.bank import Bank
-from asczoo.training.general.student import TrainingHeads
+from asczoo.training.general.student import training_heads
 
 # A class is present where the teacher gives it this probability.
 _PRESENT = 0.3
@@ -42,10 +42,10 @@ def refit_scores(student: AudioModel, bank: Bank) -> None:
     on, a score is the probability that the teacher finds the class present. Steady noise is added as a sound of no
     class: the teacher hears every mixture at one level, and so takes the noise floor of a microphone for water.
     """
-    linear, classes = _heads(student).linear, _heads(student).sizes[0]
+    linear = training_heads(student).linear
     indices = np.arange(0, len(bank), math.ceil(len(bank) / _REFIT_MIXTURES))
-    embeddings = _embeddings(student, bank, indices)
-    taught = torch.cat([torch.from_numpy(rows["logits"].astype(np.float32)) for rows in _batches(bank, indices)])
+    embeddings, taught = _embeddings_and_logits(student, bank, indices)
+    classes = taught.shape[1]
     present = (2 * (taught.to(student.device) - _PRESENT_LOGIT)).sigmoid()  # near the limit, it is partly present
     mean, deviation = embeddings.mean(dim=0), embeddings.std(dim=0) + 1e-3
     standard, noises = ((each - mean) / deviation for each in (embeddings, _noise_embeddings(student, len(indices))))
@@ -67,23 +67,15 @@ def refit_scores(student: AudioModel, bank: Bank) -> None:
         linear.bias[:classes] = bias - linear.weight[:classes] @ mean
 
 
-def _heads(student: AudioModel) -> TrainingHeads:
-    assert isinstance(student.head, TrainingHeads)
-    return student.head
-
-
-def _batches(bank: Bank, indices: np.ndarray) -> Iterator[np.ndarray]:
-    return map(bank.rows, np.array_split(indices, len(indices) // 64 + 1))
-
-
-def _embeddings(student: AudioModel, bank: Bank, indices: np.ndarray) -> Tensor:
-    """The student's embeddings of some mixtures, (indices, features)."""
-    heads, found = _heads(student), []
-    with evaluating(student), heads.linear.register_forward_pre_hook(lambda _, inputs: found.append(inputs[0])):
-        for rows in _batches(bank, indices):
+def _embeddings_and_logits(student: AudioModel, bank: Bank, indices: np.ndarray) -> tuple[Tensor, Tensor]:
+    """The student's embeddings of some mixtures, (indices, features), and the teacher's logits, (indices, classes)."""
+    linear, found, taught = training_heads(student).linear, [], []
+    with evaluating(student), linear.register_forward_pre_hook(lambda _, inputs: found.append(inputs[0])):
+        for rows in map(bank.rows, np.array_split(indices, len(indices) // 64 + 1)):
             log_mel = torch.from_numpy(rows["log_mel"].astype(np.float32)).to(student.device)
             student.network(student.frontend.finish(log_mel))  # type: ignore[operator]
-    return torch.cat(found)
+            taught.append(torch.from_numpy(rows["logits"].astype(np.float32)))
+    return torch.cat(found), torch.cat(taught)
 
 
 def _noise_embeddings(student: AudioModel, most: int) -> Tensor:
@@ -99,12 +91,12 @@ def _noise_embeddings(student: AudioModel, most: int) -> Tensor:
 def measure_classes(student: AudioModel, bank: Bank, teacher_labels: Sequence[str]) -> list[Measured]:
     """The teacher's everyday classes that can be measured on a bank, best first. `student` has `TrainingHeads`."""
     wanted = set(files(__package__).joinpath("classes.txt").read_text("utf-8").splitlines())
-    with evaluating(student):
-        logits = _heads(student).linear(_embeddings(student, bank, np.arange(len(bank)))).cpu().numpy()
-    taught, sources = (np.concatenate([shard[name] for shard in bank.shards]) for name in ("logits", "source"))
+    embeddings, taught = _embeddings_and_logits(student, bank, np.arange(len(bank)))
+    logits = training_heads(student).linear(embeddings).detach().cpu().numpy()
+    sources = np.concatenate([shard["source"] for shard in bank.shards])
     measured = []
     for column, label in enumerate(teacher_labels):
-        present = taught[:, column] >= _PRESENT_LOGIT
+        present = taught[:, column].numpy() >= _PRESENT_LOGIT
         recordings = len(set(sources[present]))
         # A teacher with other labels than AudioSet's offers all of its classes.
         if recordings >= _FEWEST_RECORDINGS and (label in wanted or wanted.isdisjoint(teacher_labels)):
@@ -117,7 +109,7 @@ def measure_classes(student: AudioModel, bank: Bank, teacher_labels: Sequence[st
 @torch.no_grad()
 def keep_classes(student: AudioModel, teacher_labels: Sequence[str], kept: set[str]) -> None:
     """Replace the `TrainingHeads` with the network's own kind of head, for the `kept` classes."""
-    heads = _heads(student)
+    heads = training_heads(student)
     rows = [row for row, label in enumerate(teacher_labels) if label in kept]
     student.network.head = heads.original.requires_grad_(True)
     student.reset_head([teacher_labels[row] for row in rows], tagger=True)

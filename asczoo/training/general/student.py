@@ -80,6 +80,12 @@ class TrainingHeads(Head):
             return torch.cat([self.linear(noisy), embedding, self.shape(noisy)], dim=1)
 
 
+def training_heads(student: AudioModel) -> TrainingHeads:
+    """The head of a student that is being trained."""
+    assert isinstance(student.head, TrainingHeads)
+    return student.head
+
+
 class LessonLoss(LossTerm):
     """The weighted sum of four losses.
 
@@ -96,8 +102,7 @@ class LessonLoss(LossTerm):
         self.scores, self.embedding, self.labels, self.contrast = scores, embedding, labels, contrast
 
     def forward(self, step: Step) -> Tensor:
-        heads = step.model.head
-        assert isinstance(heads, TrainingHeads)
+        heads = training_heads(step.model)
         logits, embedding, label_logits, projection = step.output[:, : sum(heads.sizes)].split(heads.sizes, dim=1)
         taught, taught_embedding, source, label = step.batch.targets.split([*heads.sizes[:2], 1, 1], dim=1)
         soft, taught_soft = ((values / _TEMPERATURE).log_softmax(dim=1) for values in (logits, taught))
@@ -135,8 +140,7 @@ class RefiningLoss(LossTerm):
 
     def __init__(self, model: AudioModel, bank: Bank, shape: float, similarity: float, kurtosis: float) -> None:
         super().__init__()
-        heads, self.shape, self.similarity, self.kurtosis = model.head, shape, similarity, kurtosis
-        assert isinstance(heads, TrainingHeads)
+        heads, self.shape, self.similarity, self.kurtosis = training_heads(model), shape, similarity, kurtosis
         heads.shape = nn.Linear(heads.linear.in_features, _PARTS * _COEFFICIENTS)
         nn.init.zeros_(heads.shape.weight)
         log_mels = torch.from_numpy(bank.shards[0]["log_mel"].astype(np.float32))
@@ -146,8 +150,7 @@ class RefiningLoss(LossTerm):
 
     def forward(self, step: Step) -> Tensor:
         shapes = (spectral_shapes(step.batch.mel) - self.mean) / self.deviation  # type: ignore[arg-type, operator]
-        heads = step.model.head
-        assert isinstance(heads, TrainingHeads)
+        heads = training_heads(step.model)
         _, embedding, predicted = step.output.tensor_split([sum(heads.sizes), -shapes.shape[1]], dim=1)
         standard = (embedding - embedding.mean(dim=0)) / (embedding.std(dim=0) + 1e-3)
         _, taught, _ = step.batch.targets.split([*heads.sizes[:2], 2], dim=1)
